@@ -1,0 +1,1 @@
+"""Predict how single cells respond to a perturbation."""

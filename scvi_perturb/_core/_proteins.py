@@ -1,0 +1,35 @@
+"""Protein counts, paired with the RNA's cells, with unmeasured cells told apart from zeros."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ._matrix import Matrix, blocks, dense, require_valid
+
+
+def read_proteins(source: Any, rows: np.ndarray, columns: np.ndarray | Sequence[int] | None) -> Matrix:
+    """Wrap a protein matrix and total each cell. A cell that is absent or all NaN gets row -1."""
+    matrix = Matrix.of(source, rows, None if columns is None else np.asarray(columns))
+    rows, totals = rows.copy(), np.zeros(len(rows), np.float32)
+    for cells in blocks(*matrix.shape):
+        block = dense(matrix.stored(cells))
+        absent = np.isnan(block).all(axis=1) | (rows[cells] < 0)
+        block[absent] = 0
+        require_valid(block, "The protein matrix")
+        rows[cells] = np.where(absent, -1, rows[cells])
+        totals[cells] = block.sum(axis=1)
+    return replace(matrix, rows=rows, totals=totals)
+
+
+def zeros_are_unmeasured(proteins: Matrix) -> bool:
+    """Whether all-zero cells were never stained. Real zeros come with many totals of one or two."""
+    totals = proteins.totals[proteins.rows >= 0]
+    n_faint = np.count_nonzero((totals > 0) & (totals <= 2))
+    return bool(n_faint < 0.01 * len(totals) or np.count_nonzero(totals == 0) > 10 * n_faint)
+
+
+def without_zero_cells(proteins: Matrix) -> Matrix:
+    """Mark all-zero cells as unmeasured."""
+    return replace(proteins, rows=np.where(proteins.totals > 0, proteins.rows, -1))

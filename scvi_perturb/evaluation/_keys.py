@@ -1,0 +1,115 @@
+"""Where the labels and the values are in a user's data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from mudata import MuData
+
+from .._core._labels import LabelParser
+from .._core._locate import Data
+from .._core._messages import listing, unknown
+
+RECORD = "scvi_perturb"
+"""The entry of ``uns`` in which a prediction describes itself."""
+_RECORDED = ("perturbation_key", "control", "separator", "dose_key", "layer", "protein_layer")
+_USUAL_NAMES = {"rna_layer": ("rna", "gex"), "protein_layer": ("prot", "adt", "protein")}
+
+
+@dataclass(frozen=True)
+class Keys:
+    """The keyword arguments that :func:`evaluate`, the splits and the plots share.
+
+    A prediction of this package records all but `groupby`, so they can be left out. An instance,
+    such as a fold's, can be passed whole as ``keys=``.
+
+    Attributes
+    ----------
+    perturbation_key
+        Column of ``obs`` with each cell's perturbation.
+    control
+        The label of unperturbed cells, or several.
+    groupby
+        Column of ``obs``, such as the cell type. Each group's change is taken from its own controls.
+    separator
+        What joins the parts of a combination. With it, ``A+B`` and ``B+A`` are the same.
+    dose_key
+        Column of ``obs`` with a dose for each part. Each dose is scored apart.
+    layer, protein_layer
+        Layers of the observed RNA and protein modality, in place of ``X``. A prediction is read from ``X``.
+    protein_expression_obsm_key
+        Where an AnnData holds its proteins.
+    modalities
+        For a MuData, such as ``{"rna_layer": "rna", "protein_layer": "adt"}``. By default, those named
+        ``rna`` or ``gex``, and ``prot``, ``adt`` or ``protein``.
+    """
+
+    perturbation_key: str
+    control: Any
+    groupby: str | None = None
+    separator: str | None = None
+    dose_key: str | None = None
+    layer: str | None = None
+    protein_layer: str | None = None
+    protein_expression_obsm_key: str | None = None
+    modalities: Mapping[str, str] | None = None
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any], predicted: Data | None = None) -> "Keys":
+        """Check a user's arguments, and complete them from what a prediction records."""
+        names = [field.name for field in fields(cls)]
+        for name in arguments:
+            if name not in (*names, "keys"):
+                raise unknown("argument", name, names)
+        found: dict[str, Any] = {}
+        if predicted is not None and (record := record_of(predicted)):
+            found = {name: record.get(name) for name in _RECORDED}
+            found["protein_expression_obsm_key"] = record.get("protein_obsm_key")
+            if isinstance(predicted, MuData):
+                found["modalities"] = dict(zip(_USUAL_NAMES, predicted.mod, strict=False))
+        if "keys" in arguments:
+            found = dict(vars(arguments["keys"]))
+        found |= {name: value for name, value in arguments.items() if name in names}
+        for name in ("perturbation_key", "control"):
+            if found.get(name) is None:
+                raise ValueError(
+                    f"`{name}` is needed. Pass the obs column of perturbations as `perturbation_key`, "
+                    "and the unperturbed cells' label as `control`."
+                )
+        return cls(**found)
+
+    @property
+    def parser(self) -> LabelParser:
+        """Reads the labels."""
+        return LabelParser.of(self.control, self.separator)
+
+    def modality_names(self, data: Data) -> tuple[str | None, str | None]:
+        """The RNA and protein modalities of a MuData. An AnnData has neither."""
+        if not isinstance(data, MuData):
+            return None, None
+        usual = {
+            role: name for role, names in _USUAL_NAMES.items() for name in data.mod if name.lower() in names
+        }
+        chosen = usual if self.modalities is None else self.modalities
+        if "rna_layer" not in chosen:
+            raise ValueError(
+                f"Which of {listing(data.mod)} is the RNA? "
+                "Pass modalities={'rna_layer': ..., 'protein_layer': ...}."
+            )
+        return chosen["rna_layer"], chosen.get("protein_layer")
+
+    def record(self) -> dict[str, Any]:
+        """These keys as a prediction records them."""
+        record = {name: getattr(self, name) for name in _RECORDED}
+        record |= {
+            "control": list(self.parser.controls),
+            "protein_obsm_key": self.protein_expression_obsm_key,
+        }
+        return {name: value for name, value in record.items() if value is not None}
+
+
+def record_of(predicted: Data) -> Mapping[str, Any]:
+    """What a prediction says about itself; empty for another tool's."""
+    if not isinstance(predicted, Data):
+        raise ValueError(f"The prediction must be an AnnData or MuData, not {type(predicted).__name__}.")
+    return predicted.uns.get(RECORD, {})

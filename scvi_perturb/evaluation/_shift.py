@@ -1,0 +1,103 @@
+"""Turn a baseline's mean change into predicted cells."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from mudata import MuData
+from scipy import sparse
+
+from .._core._labels import Condition
+from .._core._locate import Data
+from .._core._matrix import blocks
+from .._core._messages import unknown
+from .._core._scales import relog
+from ._assay import Assay
+from ._design import CONTROL
+from ._keys import RECORD
+from ._sample import Sample
+from ._splits import Task
+
+Output = Literal["sample", "mean"]
+Change = Callable[[str, Condition], np.ndarray]
+"""The change in the log of a group's mean under a condition."""
+
+
+def shifted(task: Task, fit: Callable[[Assay], Change], output: Output, seed: int) -> Data:
+    """The query under each condition, moved by the change that `fit` estimates for each modality."""
+    if output not in ("sample", "mean"):
+        raise unknown("`output`", output, ["sample", "mean"])
+    rng, design = np.random.default_rng(seed) if output == "sample" else None, task._design
+    groups = {
+        g: np.intersect1d(rows, task.query_rows) for (g, c), rows in design.cells.items() if c == CONTROL
+    }
+    groups = {group: cells for group, cells in groups.items() if len(cells)}
+    matrices = {}
+    for kind, assay in task._assays.items():
+        change = fit(assay)
+        parts = [_move_group(task, assay, group, cells, change, rng) for group, cells in groups.items()]
+        matrices[kind] = sparse.vstack([p for same in zip(*parts, strict=True) for p in same], format="csr")
+    return _assemble(task, np.concatenate(list(groups.values())), matrices, output)
+
+
+def _move_group(
+    task: Task, assay: Assay, group: str, cells: np.ndarray, change: Change, rng: np.random.Generator | None
+) -> list[sparse.csr_matrix]:
+    """One matrix for each condition. A cell that was not measured stays empty."""
+    rows, n_features = assay.among(cells), len(assay.features)
+    if not len(rows):
+        return [sparse.csr_matrix((len(cells), n_features), dtype=np.float32)] * len(task.conditions)
+    base = Sample(assay.normalised(assay.among(task._design.controls(group)))).profile()
+    start = np.expm1(Sample(assay.normalised(rows)).profile())
+    place = sparse.identity(len(cells), np.float32, "csr")[:, np.isin(cells, assay.cells)]
+    moved = []
+    for condition in task.conditions:
+        goal = np.expm1(np.maximum(base + change(group, condition), 0))
+        if assay.target_sum is not None:
+            goal *= assay.target_sum / goal.sum()
+        parts = [_move(assay, rows[run], start, goal, rng) for run in blocks(len(rows), n_features)]
+        moved.append(place @ sparse.vstack(parts, format="csr"))
+    return moved
+
+
+def _move(
+    assay: Assay, rows: np.ndarray, start: np.ndarray, goal: np.ndarray, rng: np.random.Generator | None
+) -> sparse.csr_matrix:
+    """Thin the counts of features that fall and add counts to those that rise, so cells stay cell-like."""
+    matrix = assay.matrix
+    kept = np.minimum(np.divide(goal, start, out=np.ones_like(goal), where=start > 0), 1)
+    sizes = np.ones(len(rows)) if assay.target_sum is None else matrix.totals[rows] / assay.target_sum
+    added = np.outer(sizes, np.maximum(goal - start, 0))
+    if rng is None or matrix.scale == "log values":
+        values = sparse.csr_matrix(matrix.unlogged(rows)).toarray() * kept + added
+    else:
+        unit = 1 if matrix.units is None else matrix.units[rows, None]
+        counts = np.rint(matrix.values(rows)).astype(np.int64)
+        values = (rng.binomial(counts, kept) + rng.poisson(added / unit)) * unit
+    return sparse.csr_matrix(relog(values.astype(np.float32), matrix.scale), dtype=np.float32)
+
+
+def _assemble(task: Task, cells: np.ndarray, matrices: dict[Any, sparse.csr_matrix], output: Output) -> Data:
+    keys, assays = task.keys, task._assays
+    obs = task._design.obs.iloc[np.tile(cells, len(task.conditions))]
+    obs = obs.assign(source_cell=obs.index).set_axis(pd.RangeIndex(len(obs)).astype(str))
+    obs[keys.perturbation_key] = pd.Categorical(np.repeat(task.perturbations, len(cells)))
+    if task.doses is not None:
+        obs[keys.dose_key] = pd.Categorical(np.repeat(task.doses, len(cells)))
+    record = task._record(output)
+    rna = AnnData(matrices["gene"], obs, pd.DataFrame(index=assays["gene"].features))
+    modalities, (rna_name, protein_name) = {assays["gene"].name: rna}, keys.modality_names(task.train)
+    if "protein" in assays:
+        table = pd.DataFrame(matrices["protein"].toarray(), obs.index, assays["protein"].features)
+        table[~np.tile(np.isin(cells, assays["protein"].cells), len(task.conditions))] = np.nan
+        if protein_name is None:
+            rna.obsm[keys.protein_expression_obsm_key] = table
+        else:
+            modalities[protein_name] = AnnData(table, obs.copy())
+    predicted = rna if rna_name is None else MuData(modalities)
+    predicted.obs = rna.obs.copy()
+    for holder in (predicted, *modalities.values()):
+        holder.uns[RECORD] = dict(record)
+    return predicted

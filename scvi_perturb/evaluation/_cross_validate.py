@@ -69,7 +69,8 @@ def cross_validate(
         raise ValueError("`folds` must be a list from hold_out_contexts or hold_out_combinations.")
     if not isinstance(model, Mapping):
         model = {} if model is None else {getattr(model, "__name__", "model"): model}
-    options = [dict(kwargs or {}) for kwargs in (setup_kwargs, model_kwargs, train_kwargs, predict_kwargs)]
+    steps = {"setup": setup_kwargs, "model": model_kwargs, "train": train_kwargs, "predict": predict_kwargs}
+    options = {step: dict(kwargs or {}) for step, kwargs in steps.items()}
     models = {}
     for name, method in model.items():
         if not callable(method):
@@ -77,8 +78,8 @@ def cross_validate(
                 f"Each fold trains anew. Pass a model's class or a function, not a {type(method).__name__}."
             )
         is_class = isinstance(method, type)
-        models[name] = partial(_fit_and_predict, method, *options) if is_class else method
-    output = options[-1].get("output", "sample")
+        models[name] = partial(_fit_and_predict, method, options) if is_class else method
+    output = options["predict"].get("output", "sample")
     tables = []
     for fold in (bar := tqdm(folds, "Cross-validating", unit="fold", disable=not progress_bar)):
         bar.set_postfix_str(fold.name)
@@ -100,7 +101,7 @@ def _score_fold(
     observed = fold.observed()
 
     def score(name: str, role: str, predicted: Data, truth: Data) -> pd.DataFrame:
-        scale = {} if role == "model" else {"predicted_scale": None}
+        scale: dict[str, Any] = {} if role == "model" else {"predicted_scale": None}
         table = evaluate(predicted, truth, keys=fold.keys, **(evaluate_kwargs | scale))
         return pd.concat(
             [pd.DataFrame({"fold": fold.name, "method": name, "role": role}, table.index), table], axis=1
@@ -143,14 +144,7 @@ def _require_complete(name: str, table: pd.DataFrame, baselines: list[pd.DataFra
             )
 
 
-def _fit_and_predict(
-    cls: Any,
-    setup_kwargs: dict[str, Any],
-    model_kwargs: dict[str, Any],
-    train_kwargs: dict[str, Any],
-    predict_kwargs: dict[str, Any],
-    task: Task,
-) -> Data:
+def _fit_and_predict(cls: Any, options: dict[str, dict[str, Any]], task: Task) -> Data:
     keys, data = task.keys, task.train
     setup = getattr(cls, "setup_mudata" if isinstance(data, MuData) else "setup_anndata", None)
     if setup is None or not hasattr(cls, "predict"):
@@ -165,11 +159,11 @@ def _fit_and_predict(
         "modalities": {role: name for role, name in names if name is not None},
     }
     accepted = inspect.signature(setup).parameters
-    setup(data, **({name: value for name, value in offered.items() if name in accepted} | setup_kwargs))
-    model = cls(data, **model_kwargs)
+    setup(data, **({name: value for name, value in offered.items() if name in accepted} | options["setup"]))
+    model = cls(data, **options["model"])
     try:
-        model.train(**({"enable_progress_bar": False} | train_kwargs))
+        model.train(**({"enable_progress_bar": False} | options["train"]))
         doses = {} if task.doses is None else {"doses": task.doses}
-        return model.predict(task.query, perturbations=task.perturbations, **doses, **predict_kwargs)
+        return model.predict(task.query, perturbations=task.perturbations, **doses, **options["predict"])
     finally:
         model.deregister_manager(data)

@@ -149,7 +149,8 @@ def umap(
     # Shuffled, so that no kind of cell is drawn over another.
     order, canvas = np.random.default_rng(seed).permutation(adata.n_obs), Canvas(ax, show, save, (5.4, 4))
     size = np.clip(15_000 / adata.n_obs, 5, 25)
-    canvas.ax.scatter(*adata.obsm["X_umap"][order].T, s=size, c=colours[order], linewidths=0, rasterized=True)
+    x, y = adata.obsm["X_umap"][order].T
+    canvas.ax.scatter(x, y, s=size, c=colours[order], linewidths=0, rasterized=True)
     canvas.legend([canvas.ax.scatter([], [], color=COLOURS[name]) for name in parts], list(parts))
     return canvas.finish(title=title(case), xlabel="UMAP 1", ylabel="UMAP 2", xticks=[], yticks=[])
 

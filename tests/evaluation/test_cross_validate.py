@@ -1,5 +1,6 @@
 from typing import ClassVar
 
+import mudata
 import numpy as np
 import pytest
 
@@ -105,3 +106,38 @@ def test_misuse_is_refused(observed, folds, screen, screen_keys):
     ):
         with pytest.raises(ValueError, match=message):
             ev.cross_validate(model, chosen, progress_bar=False)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("form", ["reordered proteins", "repeated barcodes", "view", "backed", "obsm"])
+def test_any_form_of_a_screen_gives_the_same_table(screen, screen_keys, form, tmp_path):
+    def run(data, **keys):
+        folds = ev.hold_out_combinations(data, n_folds=1, **screen_keys, **keys)
+        return ev.cross_validate(None, folds, baselines={"ridge": ev.ridge}, progress_bar=False).summary
+
+    clean, keys = run(screen), {}
+    rna, prot = screen["rna"].copy(), screen["prot"].copy()
+    if form == "reordered proteins":
+        data = mudata.MuData({"hto": prot, "rna": rna, "adt": prot[::-1].copy()})
+    elif form == "repeated barcodes":
+        rna.obs_names = prot.obs_names = [f"barcode{i // 2}" for i in range(rna.n_obs)]
+        data = mudata.MuData({"rna": rna, "prot": prot})
+    elif form == "view":
+        data = screen[np.ones(screen.n_obs, bool)]
+    elif form == "backed":
+        screen.write(tmp_path / "screen.h5mu")
+        data = mudata.read_h5mu(tmp_path / "screen.h5mu", backed=True)
+    else:
+        rna.obsm["adt"] = prot.to_df()
+        data, keys = rna, {"protein_expression_obsm_key": "adt"}
+    np.testing.assert_allclose(run(data, **keys), clean, rtol=1e-5)
+
+
+def test_a_fold_may_lack_one_of_several_controls(observed, keys):
+    labels = observed.obs["condition"].astype(str)
+    observed.obs["condition"] = labels.mask(
+        (labels == "control") & (observed.obs["cell_type"] == "type0"), "mock"
+    )
+    folds = ev.hold_out_contexts(observed, "cell_type", **keys | {"control": ["control", "mock"]})
+    result = ev.cross_validate(None, folds, baselines={"none": ev.no_change}, progress_bar=False)
+    assert result.scores.query("method == 'none'")["error"].tolist() == pytest.approx([1] * 3, abs=1e-3)

@@ -40,13 +40,16 @@ def match_cells(cells: pd.Index, other: pd.Index, other_name: str) -> np.ndarray
     return rows
 
 
-def observations(data: Data, rna_name: str | None, keys: Sequence[str] = ()) -> pd.DataFrame:
+def observations(
+    data: Data, rna_name: str | None, keys: Sequence[str] = (), optional: Sequence[str] = ()
+) -> pd.DataFrame:
     """The columns of the RNA and of its MuData, in the RNA's cell order. `keys` must be among them."""
     obs = modality(data, rna_name).obs
     if isinstance(data, MuData):
         # mudata copies a modality's columns up as "rna:column"; those are kept only when asked for.
         copies = tuple(f"{name}:" for name in data.mod)
-        columns = [c for c in data.obs if c in keys or not (str(c).startswith(copies) or c in obs)]
+        wanted = {*keys, *optional}
+        columns = [c for c in data.obs if c in wanted or not (str(c).startswith(copies) or c in obs)]
         if columns:
             rows = match_cells(obs.index, data.obs_names, "the MuData")
             parent = data.obs[columns].reset_index(drop=True).reindex(rows).set_axis(obs.index)

@@ -17,4 +17,6 @@ def unknown(what: str, name: object, known: Iterable[object], cure: str = "") ->
     by_lower = {k.lower(): k for k in names}
     nearest = [by_lower[k] for k in get_close_matches(str(name).lower(), by_lower, n=3, cutoff=0.5)]
     hint = f" Did you mean {listing(nearest)}?" if nearest else ""
-    return ValueError(f"Unknown {what} {str(name)!r}.{hint} Choose from: {listing(names, 40)}. {cure}".strip())
+    return ValueError(
+        f"Unknown {what} {str(name)!r}.{hint} Choose from: {listing(names, 40)}. {cure}".strip()
+    )

@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 
 from ._matrix import Matrix, blocks, dense, require_valid
+from ._scales import is_whole
 
 
-def read_proteins(source: Any, rows: np.ndarray, columns: np.ndarray | Sequence[int] | None) -> Matrix:
+def read_proteins(
+    source: Any, rows: np.ndarray, columns: np.ndarray | Sequence[int] | None, require_counts: bool = False
+) -> Matrix:
     """Wrap a protein matrix and total each cell. A cell that is absent or all NaN gets row -1."""
     matrix = Matrix.of(source, rows, None if columns is None else np.asarray(columns))
     rows, totals = rows.copy(), np.zeros(len(rows), np.float32)
@@ -17,6 +20,11 @@ def read_proteins(source: Any, rows: np.ndarray, columns: np.ndarray | Sequence[
         block = dense(matrix.stored(cells))
         absent = np.isnan(block).all(axis=1) | (rows[cells] < 0)
         block[absent] = 0
+        if require_counts and np.isfinite(block).all() and (block.min() < 0 or not is_whole(block)):
+            raise ValueError(
+                "The protein matrix has negative or fractional values, so it was normalised or scaled. "
+                "Pass raw protein counts: their background is part of the model."
+            )
         require_valid(block, "The protein matrix")
         rows[cells] = np.where(absent, -1, rows[cells])
         totals[cells] = block.sum(axis=1)

@@ -1,0 +1,110 @@
+"""A schema as an scvi-tools registry, which is what gets saved and what `view_anndata_setup` shows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rich.markup import escape
+from rich.table import Table
+from scvi.data import AnnDataManager, AnnDataManagerValidationCheck
+from scvi.data.fields import BaseAnnDataField
+
+from ._locate import Data, modality
+from ._messages import listing
+from ._schema import Schema
+
+FORMAT_VERSION = 1
+_SETUP_KEYS = ("model_name", "setup_method_name", "setup_args")
+
+
+@dataclass
+class SchemaField(BaseAnnDataField):
+    """Describes one part of a schema. It writes no codes, so any number of models can share an object."""
+
+    registry_key: str = ""
+    attr_name: str = ""
+    attr_key: str | None = None
+    mod_key: str | None = None
+    count_name: str = ""
+    names: tuple[str, ...] = ()
+    is_empty: bool = False
+
+    def validate_field(self, adata: Data) -> None:
+        """Nothing is left to check: data is checked as a whole, whenever it is read."""
+
+    def register_field(self, adata: Data) -> dict[str, Any]:
+        """The names that this field knows."""
+        return {"column_names" if self.attr_name != "obs" else "categorical_mapping": list(self.names)}
+
+    def transfer_field(self, state_registry: dict[str, Any], adata_target: Data, **kwargs: Any) -> dict:
+        """The same names."""
+        return state_registry
+
+    def get_summary_stats(self, state_registry: dict[str, Any]) -> dict[str, int]:
+        """How many names there are."""
+        return {self.count_name: len(self.names)}
+
+    def view_state_registry(self, state_registry: dict[str, Any]) -> Table:
+        """The first names."""
+        table = Table(escape(self.registry_key))
+        table.add_row(escape(listing(self.names, 20)))
+        return table
+
+
+def _fields(data: Data, schema: Schema) -> list[SchemaField]:
+    keys, rna = schema.keys, modality(data, schema.keys.rna_modality)
+
+    def matrix(key: str, layer: str | None, mod: str | None, count: str, names: list[str]) -> SchemaField:
+        return SchemaField(key, "X" if layer is None else "layers", layer, mod, count, tuple(names))
+
+    def column(key: str, name: str, count: str, names: list[str]) -> SchemaField:
+        return SchemaField(key, "obs", name, keys.rna_modality if name in rna.obs else None, count, (*names,))
+
+    fields = [
+        matrix("X", keys.layer, keys.rna_modality, "n_vars", schema.genes),
+        column("perturbation", keys.perturbation_key, "n_perturbations", schema.perturbations),
+    ]
+    if keys.protein_modality is not None:
+        fields += [
+            matrix("proteins", keys.protein_layer, keys.protein_modality, "n_proteins", schema.proteins)
+        ]
+    elif schema.proteins:
+        fields += [
+            SchemaField("proteins", "obsm", keys.protein_obsm_key, None, "n_proteins", (*schema.proteins,))
+        ]
+    for name, categories in schema.categories.items():
+        key = "batch" if name == keys.batch_key else f"covariate_{name}"
+        fields += [column(key, name, f"n_{key}", categories)]
+    return fields
+
+
+def make_manager(
+    data: Data, schema: Schema, setup: dict[str, Any], store: dict[str, AnnDataManager]
+) -> AnnDataManager:
+    """Register checked data. `setup` is a registry, or what `_get_setup_method_args` returned."""
+    if data.is_view:
+        # scvi-tools' identifiers cannot be written to a view. It turns views into copies in this way too.
+        data._init_as_actual(data.copy())
+    # A copy of registered data carries its identifier, and would displace it in the model class's store.
+    holder = store.get(data.uns.get("_scvi_uuid"))
+    if holder is not None and holder.adata is not data:
+        del data.uns["_scvi_uuid"]
+    manager = AnnDataManager(
+        _fields(data, schema),
+        {key: setup[key] for key in _SETUP_KEYS}
+        | {"schema": schema.to_dict(), "format_version": FORMAT_VERSION},
+        AnnDataManagerValidationCheck(check_fully_paired_mudata=False),
+    )
+    manager.register_fields(data)
+    n_cells = modality(data, schema.keys.rna_modality).n_obs
+    manager.registry["field_registries"]["X"]["summary_stats"]["n_cells"] = n_cells
+    return manager
+
+
+def schema_of(registry: dict[str, Any]) -> Schema:
+    """The schema in a registry that this version can read."""
+    if registry["format_version"] > FORMAT_VERSION:
+        raise ValueError(
+            f"This model has saved format {registry['format_version']}, and this version of scvi_perturb "
+            f"reads formats up to {FORMAT_VERSION}. Upgrade scvi_perturb."
+        )
+    return Schema.from_dict(registry["schema"])

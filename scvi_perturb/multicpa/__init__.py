@@ -1,0 +1,5 @@
+"""MultiCPA."""
+
+from ._model import MultiCPA
+
+__all__ = ["MultiCPA"]

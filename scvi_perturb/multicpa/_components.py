@@ -1,0 +1,114 @@
+"""The parts of MultiCPA's module."""
+
+from collections.abc import Sequence
+
+import torch
+from scvi.distributions import NegativeBinomialMixture
+from torch import Tensor, nn
+from torch.distributions import Normal, kl_divergence
+from torch.nn.functional import softplus
+
+from .._core._cells import Tensors
+from .._core._networks import CovariateEmbedding, Network
+
+
+def product_of_experts(experts: Sequence[Normal], present: Sequence[Tensor | float]) -> Normal:
+    """The normalised product of the unit normal and those experts that are present (1) for each cell."""
+    precisions = [weight / expert.variance for expert, weight in zip(experts, present, strict=True)]
+    total = 1 + torch.stack(precisions).sum(0)
+    loc = torch.stack([p * expert.loc for p, expert in zip(precisions, experts, strict=True)]).sum(0) / total
+    return Normal(loc, total.rsqrt(), validate_args=False)
+
+
+class DoseResponse(nn.Module):
+    """A Hill curve for each perturbation: 0 at dose 0, and 1 at its top dose, which is 1."""
+
+    def __init__(self, n_perturbations: int) -> None:
+        super().__init__()
+        self.log_midpoint = nn.Parameter(torch.zeros(n_perturbations))
+        self.log_steepness = nn.Parameter(torch.zeros(n_perturbations))
+
+    def initialise(self, parts: Tensor, doses: Tensor) -> None:
+        """Start each curve at the middle of its doses, which may span decades."""
+        given = doses > 0
+        self.log_midpoint.data.scatter_reduce_(
+            0, parts[given], doses[given].log(), "mean", include_self=False
+        )
+
+    def forward(self, parts: Tensor, doses: Tensor) -> Tensor:
+        """The strength of each part."""
+        midpoint, steepness = self.log_midpoint[parts], self.log_steepness[parts].exp()
+        response = torch.sigmoid(steepness * (doses.clamp(min=1e-30).log() - midpoint))
+        return (doses > 0) * response / torch.sigmoid(-steepness * midpoint)
+
+
+class PartEmbedding(nn.Module):
+    """The sum of the embeddings of a combination's parts, each times its strength."""
+
+    def __init__(self, n_perturbations: int, n_output: int, spread: float = 0.0) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(spread * torch.randn(n_perturbations, n_output))
+
+    def forward(self, parts: Tensor, strengths: Tensor) -> Tensor:
+        """Cells by `n_output`."""
+        return nn.functional.embedding_bag(parts, self.weight, mode="sum", per_sample_weights=strengths)
+
+
+class ProteinDecoder(nn.Module):
+    """totalVI's protein model: each count is background, or a foreground that lies above it."""
+
+    def __init__(self, n_input: int, n_hidden: int, n_proteins: int, n_layers: int, n_batches: int) -> None:
+        super().__init__()
+        self.network = Network(n_input, n_hidden, 4 * n_proteins, n_layers, 0.0)
+        self.start = nn.Parameter(torch.zeros(4, n_proteins))
+        self.log_theta = nn.Parameter(torch.full((n_proteins,), 2.0))
+        self.prior_loc = nn.Parameter(torch.zeros(n_proteins))
+        self.prior_log_std = nn.Parameter(torch.full((n_proteins,), -1.0))
+        self.prior_by_batch = CovariateEmbedding([n_batches] if n_batches else [], 0, n_proteins)
+
+    def initialise(self, counts: Tensor) -> None:
+        """Start the background at the dim cells of each protein, and the foreground at the bright ones."""
+        logs = (counts + 0.5).log()
+        dim, bright = logs.quantile(logs.new_tensor([0.25, 0.85]), dim=0)
+        # A protein on every cell shows no background of its own, so the panel's is a ceiling.
+        background = dim.clamp(max=dim.median() + 1)
+        excess = (bright - background).clamp(min=1).expm1().log()
+        self.prior_loc.data = background
+        self.start.data = torch.stack([background, torch.full_like(dim, -2.0), excess, torch.zeros_like(dim)])
+
+    def forward(self, latent: Tensor, tensors: Tensors) -> dict[str, object]:
+        """The counts' distribution ``py``, and each cell's divergence from the background prior."""
+        outputs = self.network(latent).float().unflatten(-1, self.start.shape) + self.start
+        loc, spread, excess, background_logits = outputs.unbind(-2)
+        log_background = Normal(loc, softplus(spread) + 1e-4, validate_args=False)
+        batch = {"categories": tensors["categories"][:, : len(self.prior_by_batch.tables)]}
+        batch_effect = self.prior_by_batch(batch | {"continuous": tensors["continuous"][:, :0]})
+        prior = Normal(self.prior_loc + batch_effect, self.prior_log_std.exp(), validate_args=False)
+        # Outside training the background is its expectation, so that expected values are not random.
+        drawn = log_background.rsample() if self.training else loc + log_background.variance / 2
+        background = drawn.clamp(max=15).exp()
+        foreground = background * (1 + excess.clamp(max=15).exp())
+        return {
+            "py": NegativeBinomialMixture(background, foreground, self.log_theta.exp(), background_logits),
+            "background_kl": kl_divergence(log_background, prior).sum(-1),
+        }
+
+
+class Adversary(nn.Module):
+    """Guesses a cell's perturbations and categorical covariates from its basal state."""
+
+    def __init__(self, n_latent: int, n_perturbations: int, n_categories: Sequence[int]) -> None:
+        super().__init__()
+        self.sizes = [n_perturbations, *n_categories]
+        self.network = nn.Sequential(nn.Linear(n_latent, 64), nn.SiLU(), nn.Linear(64, sum(self.sizes)))
+        # Most perturbations are absent from most cells.
+        self.network[-1].bias.data[:n_perturbations] = -torch.tensor(float(n_perturbations)).log()
+
+    def forward(self, z: Tensor, tensors: Tensors) -> Tensor:
+        """Each cell's cross-entropy: multi-label for perturbations, plus one for each covariate."""
+        perturbations, *covariates = self.network(z).split(self.sizes, dim=-1)
+        given = torch.zeros_like(perturbations).scatter_add_(1, tensors["parts"], tensors["doses"].sign())
+        loss = nn.functional.binary_cross_entropy_with_logits(perturbations, given, reduction="none").sum(-1)
+        for logits, codes in zip(covariates, tensors["categories"].T, strict=True):
+            loss = loss + nn.functional.cross_entropy(logits, codes, reduction="none")
+        return loss

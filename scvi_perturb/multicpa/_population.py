@@ -1,0 +1,95 @@
+"""A few control cells that stand for all of them, so that a condition's mean is quick to decode."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._core._cells import Cells, Tensors, condition_tensors
+from .._core._labels import Condition
+from .._core._responses import misfit, normalised
+from .._core._schema import Schema
+from ._module import MultiCPAModule
+
+_MEMBERS = 96
+_CONTROLS_FOR_MEANS = 5000
+
+
+def covariate_groups(cells: Cells) -> np.ndarray:
+    """Number the combinations of categories that controls have. Other cells get -1."""
+    codes = np.unique(np.c_[np.zeros(len(cells), int), cells.categories], axis=0, return_inverse=True)[1]
+    present = np.unique(codes[cells.is_control])
+    return np.where(np.isin(codes, present), np.searchsorted(present, codes), -1)
+
+
+def _decode(module: MultiCPAModule, schema: Schema, z: Tensor, log_library: Tensor, tensors: Tensors) -> Any:
+    generative = module.generative(z, log_library, tensors)
+    proteins = [generative["py"].mean] if "py" in generative else []
+    return generative["px"], torch.cat([normalised(generative["px"], schema), *proteins], dim=1)
+
+
+@dataclass
+class Population:
+    """Members from each covariate group, with factors that make them average to the whole group."""
+
+    z: Tensor
+    log_library: Tensor
+    categories: Tensor
+    continuous: Tensor
+    groups: Tensor
+    group_shares: Tensor
+    factors: Tensor
+    typical_misfit: Tensor
+
+    @classmethod
+    def of(cls, module: MultiCPAModule, cells: Cells, groups: np.ndarray) -> "Population":
+        """Choose members from the controls among `cells`."""
+        schema, device, rng = cells.schema, module.device, np.random.default_rng(0)
+        controls = rng.permutation(np.flatnonzero(cells.is_control))
+        sizes = np.bincount(groups[controls])
+        by_group = np.split(controls[np.argsort(groups[controls], kind="stable")], sizes.cumsum()[:-1])
+
+        def first(total: int) -> np.ndarray:
+            return np.sort(np.concatenate([rows[: max(2, total // len(sizes))] for rows in by_group]))
+
+        def group_means(rows: np.ndarray) -> tuple[Tensor, list[Tensor]]:
+            codes, kept = torch.tensor(groups[rows], device=device), []
+            sums = torch.zeros(len(sizes), len(schema.genes) + len(schema.proteins), device=device)
+            subset = cells.subset(rows)
+            for run, tensors in zip(subset.runs(), subset.batches(device), strict=True):
+                inference = module.inference(tensors)
+                z, log_library = inference["qz"].loc, inference["log_library"]
+                px, expected = _decode(module, schema, z, log_library, tensors)
+                sums.index_add_(0, codes[run], expected)
+                fit = misfit(tensors["X"], px, schema)
+                kept.append((z, log_library, tensors["categories"], tensors["continuous"], codes[run], fit))
+            return sums / codes.bincount()[:, None], [torch.cat(column) for column in zip(*kept, strict=True)]
+
+        whole, (*_, fits) = group_means(first(_CONTROLS_FOR_MEANS))
+        part, (z, log_library, categories, continuous, codes, _) = group_means(first(_MEMBERS))
+        group_shares, factors = z.new_tensor(sizes / sizes.sum()), (whole + 1e-9) / (part + 1e-9)
+        return cls(z, log_library, categories, continuous, codes, group_shares, factors, fits.median())
+
+    def group_means(
+        self, module: MultiCPAModule, schema: Schema, condition: Condition, offset: Tensor | float = 0.0
+    ) -> Tensor:
+        """The networks' mean profile of each group, with continuous covariates moved by `offset`."""
+        tensors = {
+            k: x.to(self.z.device).expand(len(self.z), -1)
+            for k, x in condition_tensors([condition], schema).items()
+        }
+        tensors |= {"categories": self.categories, "continuous": self.continuous + offset}
+        expected = _decode(module, schema, self.z, self.log_library, tensors)[1]
+        membership = (self.groups == torch.arange(len(self.factors), device=self.z.device)[:, None]).float()
+        return membership / membership.sum(1, keepdim=True) @ expected * self.factors
+
+    def to_dict(self) -> dict[str, Any]:
+        """Tensors only."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def from_dict(cls, state: dict[str, Any], device: torch.device) -> "Population":
+        """The inverse of :meth:`to_dict`."""
+        return cls(**{name: x.to(device) for name, x in state.items()})

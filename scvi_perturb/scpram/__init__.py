@@ -1,0 +1,5 @@
+"""SCPRAM."""
+
+from ._model import SCPRAM
+
+__all__ = ["SCPRAM"]

@@ -1,0 +1,59 @@
+"""After the VAE is trained: pair cells for each perturbation, and calibrate the expected error."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from .._core._cells import Cells
+from .._core._neighbours import spacing
+from ._contexts import context_labels, find_contexts, thin
+from ._errors import calibrate_errors
+from ._holdout import choose_attention, global_shift, holdout_groups
+from ._module import SCPRAMModule
+from ._pairs import N_DEPTHS, Pairs, pair_cells
+from ._transport import Transport
+
+
+def encode_states(module: SCPRAMModule, cells: Cells) -> Tensor:
+    """Each cell's latent mean, then its log library and the log total of its values."""
+    encoded = (module.inference(tensors) for tensors in cells.batches(module.device))
+    states = torch.cat([torch.cat([e["qz"].loc, e["log_library"]], dim=1) for e in encoded])
+    totals = np.where(cells.rna.totals > 0, cells.rna.totals, cells.schema.totals[1])
+    return torch.cat([states, states.new_tensor(totals).log()[:, None]], dim=1)
+
+
+def fit_pairs(module: SCPRAMModule, cells: Cells, method: Transport) -> dict[str, Any]:
+    """For each perturbation: its `pairs`, the `cells` and `labels` behind them, and its `errors`."""
+    labels = context_labels(cells.obs, cells.schema.keys.cell_type_keys)
+    usable, rng = cells.rna.totals > 0, np.random.default_rng(0)
+    controls = np.flatnonzero(cells.is_control & usable)
+    contexts = {}
+    for code, condition in enumerate(cells.conditions):
+        if condition and (
+            found := find_contexts(labels, controls, np.flatnonzero((cells.condition_codes == code) & usable))
+        ):
+            contexts[condition[0][0]] = thin(found, rng)
+    if not contexts:
+        return {}
+    needed = np.unique(
+        np.concatenate([np.r_[c.controls, c.perturbed] for found in contexts.values() for c in found])
+    )
+    encoded = encode_states(module, cells.subset(needed))
+    names, fitted = cells.obs.index.astype(str), {}
+    for perturbation, found in contexts.items():
+        paired = [pair_cells(encoded, context.within(needed), method) for context in found]
+        rows, partners = (needed[np.concatenate([p[i] for p in paired])] for i in (0, 1))
+        keys, shifts = encoded[np.searchsorted(needed, rows), :-N_DEPTHS], torch.cat([p[2] for p in paired])
+        codes = holdout_groups(keys, labels.iloc[rows], labels.iloc[controls])
+        groups = torch.tensor(codes, device=keys.device, dtype=torch.long)
+        pairs = choose_attention(Pairs(keys, shifts, spacing(keys), global_shift(shifts, groups)), groups)
+        fitted[perturbation] = {
+            "pairs": pairs.to_dict(),
+            "cells": {"control": names[rows].tolist(), "partner": names[partners].tolist()},
+            "labels": {key: pd.Series(labels[key]).iloc[rows].tolist() for key in labels},
+            "errors": calibrate_errors(module, cells.subset(rows), pairs, groups),
+        }
+    return fitted

@@ -1,0 +1,34 @@
+"""TOTALVI as a predictor of perturbations, which it treats as batches."""
+
+import anndata
+import numpy as np
+import scvi
+import torch
+from scvi.distributions import NegativeBinomial
+
+from scvi_perturb.evaluation import Task
+
+
+def predict(task: Task, epochs: int) -> anndata.AnnData:
+    """Counts drawn with its learned dispersions, so that it competes fairly on scores that compare cells."""
+    key, protein_key, query = task.keys.perturbation_key, task.keys.protein_expression_obsm_key, task.query
+    scvi.settings.seed = 0
+    scvi.model.TOTALVI.setup_anndata(task.train, protein_key, batch_key=key)
+    model = scvi.model.TOTALVI(task.train)
+    # Its default warm-up of the KL term would outlast a short run.
+    model.train(epochs, accelerator="cpu", enable_progress_bar=False, n_epochs_kl_warmup=max(epochs // 2, 1))
+    totals, parts = np.asarray(query.X.sum(axis=1)).reshape(-1, 1), []
+    for label in task.perturbations:
+        rna, protein = model.get_normalized_expression(
+            query, transform_batch=label, include_protein_background=True, sample_protein_mixing=True
+        )
+        counts = _drawn(rna.to_numpy() * totals, model.module.px_r)
+        protein[:] = _drawn(protein.to_numpy(), model.module.py_r)
+        parts.append(
+            anndata.AnnData(counts, query.obs.assign(**{key: label}), query.var, obsm={protein_key: protein})
+        )
+    return anndata.concat(parts, index_unique="-")
+
+
+def _drawn(means: np.ndarray, log_theta: torch.Tensor) -> np.ndarray:
+    return NegativeBinomial(mu=torch.tensor(means).float(), theta=log_theta.detach().exp()).sample().numpy()

@@ -18,12 +18,15 @@ def predict(task: Task, epochs: int) -> anndata.AnnData:
     # Its default warm-up of the KL term would outlast a short run.
     model.train(epochs, accelerator="cpu", enable_progress_bar=False, n_epochs_kl_warmup=max(epochs // 2, 1))
     totals, parts = np.asarray(query.X.sum(axis=1)).reshape(-1, 1), []
+    batches = list(model.adata_manager.get_state_registry(scvi.REGISTRY_KEYS.BATCH_KEY).categorical_mapping)
+    # Its likelihood scales proteins by these factors, and its normalised expression leaves them out.
+    efficiency = model.module.log_per_batch_efficiency.detach().exp().numpy()
     for label in task.perturbations:
         rna, protein = model.get_normalized_expression(
             query, transform_batch=label, include_protein_background=True, sample_protein_mixing=True
         )
         counts = _drawn(rna.to_numpy() * totals, model.module.px_r)
-        protein[:] = _drawn(protein.to_numpy(), model.module.py_r)
+        protein[:] = _drawn(protein.to_numpy() * efficiency[:, batches.index(label)], model.module.py_r)
         parts.append(
             anndata.AnnData(counts, query.obs.assign(**{key: label}), query.var, obsm={protein_key: protein})
         )

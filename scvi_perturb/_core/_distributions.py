@@ -116,6 +116,13 @@ class HurdleNormal(Distribution):
         return torch.sigmoid(self.detection_logits) * log_mean.expm1()
 
     @property
+    def mu_variance(self) -> Tensor:
+        """The variance of the values without their logarithm."""
+        loc, variance = self.detected.loc, self.detected.variance
+        square = (2 * loc + 2 * variance).exp() - 2 * (loc + variance / 2).exp() + 1
+        return torch.sigmoid(self.detection_logits) * square - self.mu.square()
+
+    @property
     def scale(self) -> Tensor:
         """Each gene's share of its cell."""
         return nn.functional.normalize(self.mu, p=1, dim=-1)

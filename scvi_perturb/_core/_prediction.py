@@ -17,7 +17,7 @@ from ._messages import unknown
 from ._predicted import assemble, predicted_obs, require_room
 from ._reading import read_covariates
 from ._requests import Request, read_requests
-from ._responses import Responder, Response, is_trusted, normalised, shares
+from ._responses import Responder, Response, normalised, shares, verdict_table
 from ._sampling import draw, seeded
 from ._scales import RECOVERABLE, relog
 
@@ -92,7 +92,7 @@ class PredictionMixin(PerturbationModel):
         means = np.empty((*shape, len(schema.genes) if output == "mean" else 0), np.float32)
         samples: list[list[sparse.csr_matrix]] = [[] for _ in requests]
         proteins = np.empty((*shape, len(schema.proteins)), np.float32)
-        verdicts = np.empty((3, *shape), np.float32)
+        verdicts = np.empty((*shape, 3), np.float32)
         conditions = [request.condition for request in requests]
         with seeded():
             for number, rows, response in self._responses(cells, conditions, batch_size, changed, **options):
@@ -104,10 +104,9 @@ class PredictionMixin(PerturbationModel):
                 if response.py is not None:
                     counts = draw(response.py) if output == "sample" else response.py.mean
                     proteins[number, rows] = counts.cpu().numpy()
-                verdicts[:, number, rows] = torch.stack([v.float() for v in response.judge()]).cpu().numpy()
+                verdicts[number, rows] = response.verdicts()
         obs = predicted_obs(changed.obs, requests, schema)
-        obs["confidence"], obs["expected_error"], in_range = verdicts.reshape(3, -1)
-        obs["trusted"] = is_trusted(obs["expected_error"], in_range > 0)
+        obs = obs.assign(**verdict_table(verdicts.reshape(-1, 3)).set_axis(obs.index))
         blocks = [block for run in samples for block in run]
         rna = sparse.vstack(blocks, format="csr") if blocks else means.reshape(len(obs), -1)
         return assemble(rna, proteins.reshape(len(obs), -1) if schema.proteins else None, obs, schema, output)
@@ -123,6 +122,11 @@ class PredictionMixin(PerturbationModel):
         pairs += [("protein", protein) for protein in self._schema.proteins]
         return pd.MultiIndex.from_tuples(pairs, names=["modality", "feature"])
 
+    @property
+    def _feature_names(self) -> list[str]:
+        """One name a feature, as a gene and a protein may share theirs."""
+        return [*self._schema.genes, *(f"{protein}_protein" for protein in self._schema.proteins)]
+
     def _request_index(self, requests: Sequence[Request]) -> pd.Index:
         keys = self._schema.keys
         if keys.dose_key is None:
@@ -130,11 +134,13 @@ class PredictionMixin(PerturbationModel):
         return pd.MultiIndex.from_tuples([(r.label, r.dose) for r in requests], names=keys.labels)
 
     @torch.no_grad()
-    def _profiles(self, cells: Cells, conditions: Sequence[Condition]) -> np.ndarray:
-        totals = np.zeros((len(conditions), len(self._features)), np.float32)
+    def _profiles(self, cells: Cells, conditions: Sequence[Condition]) -> tuple[np.ndarray, np.ndarray]:
+        """Each condition's mean of `_expected`, and of its verdicts."""
+        totals, verdicts = (np.zeros((len(conditions), n), np.float32) for n in (len(self._features), 3))
         for number, _, response in self._responses(cells, conditions):
             totals[number] += self._expected(response).sum(0).cpu().numpy()
-        return totals / len(cells)
+            verdicts[number] += response.verdicts().sum(0)
+        return totals / len(cells), verdicts / len(cells)
 
     def predict_profiles(
         self,
@@ -160,5 +166,5 @@ class PredictionMixin(PerturbationModel):
         cells = self._query(adata, indices, n_cells)
         requests = read_requests(self._schema, perturbations, doses)
         require_room(1, len(requests), self._schema)
-        profiles = self._profiles(cells, [request.condition for request in requests])
+        profiles = self._profiles(cells, [request.condition for request in requests])[0]
         return pd.DataFrame(profiles, self._request_index(requests), self._features)

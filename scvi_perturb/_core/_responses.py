@@ -4,13 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from ._schema import Schema
 
 MOST_TRUSTED_ERROR = 0.5
-MOST_TRUSTED_DISTANCE = 2.0
+MOST_TRUSTED_DISTANCE = 1.45
 
 
 class Verdict(NamedTuple):
@@ -32,6 +34,10 @@ class Response:
     """Called only when a verdict is wanted, as it costs about as much as the prediction."""
     total_factor: Tensor | float = 1.0
     """The change in a normalised cell's total, which a subset of genes can have."""
+
+    def verdicts(self) -> np.ndarray:
+        """Cells by the fields of :class:`Verdict`."""
+        return torch.stack([column.float() for column in self.judge()], dim=1).cpu().numpy()
 
 
 Responder = Callable[[dict[str, Any]], Response]
@@ -56,9 +62,11 @@ def misfit(x: Tensor, px: Any, schema: Schema) -> Tensor:
     return gaps / (px.variance / (1 + px.mu).square()).log1p().sum(-1)
 
 
-def is_trusted(expected_error: Any, in_range: Any) -> Any:
-    """The rule for the flag."""
-    return (expected_error <= MOST_TRUSTED_ERROR) & in_range
+def verdict_table(verdicts: np.ndarray) -> pd.DataFrame:
+    """From :meth:`Response.verdicts`, or groups' means of them. A group is in range if most cells are."""
+    confidence, error, in_range = verdicts.T
+    trusted = (error <= MOST_TRUSTED_ERROR) & (in_range > 0.5)
+    return pd.DataFrame({"confidence": confidence, "expected_error": error, "trusted": trusted})
 
 
 def certain(n_cells: int, device: torch.device) -> Verdict:

@@ -8,56 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from .._core._cells import Cells, condition_tensors
 from .._core._labels import Condition
-from .._core._matrix import Matrix, blocks, dense
 from .._core._schema import Schema
+from ._measuring import FEWEST_CELLS, Measured, measure_proteins, measure_rna
 from ._module import MultiCPAModule
 from ._population import Population, covariate_groups
 from ._regression import ProfileRegression, additive_map
 
-_NETWORK_SHARE = 0.25
-_FEWEST_CELLS, _MOST_CONDITIONS = 5, 3000
+_SHARE_IF_NEW, _SHARE_IF_MEASURED = 0.25, 0.05  # the networks' say in a mean
 _FEWEST_TESTS = 3
-
-
-class Measured(NamedTuple):
-    """The conditions that have enough cells, the control first."""
-
-    codes: np.ndarray
-    means: Tensor
-    n_cells: Tensor
-    variances: Tensor
-    """Each feature's variance in one cell, on the scale of log1p of the mean."""
-
-
-def _measure(matrix: Matrix, codes: np.ndarray, n_conditions: int, total: float | None) -> Measured:
-    """Mean profiles, of cells normalised to `total` if that is given. Code -1 leaves a cell out."""
-    codes = np.where((matrix.rows >= 0) & ((matrix.totals > 0) | (total is None)), codes, -1)
-    sizes = np.bincount(codes + 1, minlength=n_conditions + 1)[1:]
-    largest = np.argsort(-sizes, kind="stable")[:_MOST_CONDITIONS]
-    kept = np.union1d([0], largest[sizes[largest] >= _FEWEST_CELLS])
-    scales = np.ones(len(codes)) if total is None else total / np.maximum(matrix.totals, 1e-12)
-    moments = np.zeros((2, len(kept), matrix.shape[1]))
-    for rows in blocks(*matrix.shape):
-        cells = rows.start + np.flatnonzero(np.isin(codes[rows], kept))
-        if len(cells):
-            block, where = (
-                matrix.unlogged(cells),
-                (np.searchsorted(kept, codes[cells]), np.arange(len(cells))),
-            )
-            squares = block.power(2) if sparse.issparse(block) else block**2
-            for moment, values, power in zip(moments, (block, squares), (1, 2), strict=True):
-                summing = sparse.csr_matrix((scales[cells] ** power, where), shape=(len(kept), len(cells)))
-                used = np.unique(where[0])
-                moment[used] += dense(summing[used].astype(np.float32) @ values)
-    n_cells = sizes[kept].astype(float)
-    means, squares = moments / np.maximum(n_cells, 1)[:, None]
-    variances = n_cells @ (np.maximum(squares - means**2, 0) / (1 + means) ** 2) / max(n_cells.sum(), 1)
-    return Measured(kept, *map(torch.from_numpy, (means, n_cells, variances + 1e-4)))
 
 
 def _strengths(module: MultiCPAModule, schema: Schema, conditions: list[Condition]) -> Tensor:
@@ -106,13 +68,12 @@ def _fit_regression(
     # RNA places conditions more surely than a few proteins do.
     guides = profiles if guide is None else torch.stack([guide.predict(row)[0] for row in strengths])
     places = additive_map(strengths, guides - guides[0], redundant)
-    testable = int(redundant.sum()) >= _FEWEST_TESTS
-    fits = [
-        ProfileRegression.fit(strengths, places, profiles, measured.n_cells, measured.variances, smooth)
-        for smooth in (False, True)[: 1 + (testable and int(redundant.sum()) >= 2 * _FEWEST_TESTS)]
-    ]
-    if not testable:
+    data = strengths, places, profiles, measured.n_cells, measured.variances
+    fits, n_tests = [ProfileRegression.fit(*data)], int(redundant.sum())
+    if n_tests < _FEWEST_TESTS:
         return fits[0][0], float("nan")
+    if n_tests >= 2 * _FEWEST_TESTS:
+        fits.append(ProfileRegression.fit(*data, additive=fits[0][0]))
     regression, residuals = min(fits, key=lambda fit: fit[1][redundant].square().mean(1).log().mean())
     return regression, float(
         (residuals.square().mean(1) * regression.precision.diagonal())[redundant].median()
@@ -145,13 +106,10 @@ class Calibration:
         codes = np.where(groups >= 0, cells.condition_codes, -1)
         regressions: list[ProfileRegression | None] = []
         scales = []
-        for matrix, total, features in zip(
-            (cells.rna, cells.proteins), (schema.totals[1], None), _features(schema), strict=False
-        ):
-            assert matrix is not None
-            measured = _measure(matrix, codes, len(cells.conditions), total)
+        for measure, features in zip((measure_rna, measure_proteins), _features(schema), strict=False):
+            measured = measure(cells, codes)
             regression, scale = None, float("nan")
-            if len(measured.codes) > 1 and measured.n_cells[0] >= _FEWEST_CELLS:
+            if len(measured.codes) > 1 and measured.n_cells[0] >= FEWEST_CELLS:
                 profiles = _at_control_covariates(
                     measured, features, module, population, cells, groups
                 ).log1p()
@@ -173,7 +131,8 @@ class Calibration:
             if regression is None or not regression.strengths[:, strengths > 0].any(0).all():
                 continue  # A part has too few cells: the networks stand alone.
             profile, variance, prior = regression.predict(strengths)
-            blend = torch.lerp(profile.clamp(min=0), decoded[features].log1p(), _NETWORK_SHARE)
+            share = _SHARE_IF_MEASURED if regression.matches(strengths).any() else _SHARE_IF_NEW
+            blend = torch.lerp(profile.clamp(min=0), decoded[features].log1p(), share)
             factors[features] = (blend.expm1() + 1e-9) / (decoded[features] + 1e-9)
             if regression is self.regressions[0]:
                 tested = not np.isnan(self.error_scale)

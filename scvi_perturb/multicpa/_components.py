@@ -104,11 +104,19 @@ class Adversary(nn.Module):
         # Most perturbations are absent from most cells.
         self.network[-1].bias.data[:n_perturbations] = -torch.tensor(float(n_perturbations)).log()
 
-    def forward(self, z: Tensor, tensors: Tensors) -> Tensor:
+    def labels(self, tensors: Tensors) -> Tensor:
+        """What there is to guess: a 0 or 1 for each perturbation and category."""
+        given = tensors["doses"].new_zeros(len(tensors["doses"]), self.sizes[0])
+        given.scatter_add_(1, tensors["parts"], tensors["doses"].sign())
+        categories = zip(tensors["categories"].T, self.sizes[1:], strict=True)
+        return torch.cat([given, *(nn.functional.one_hot(codes, size) for codes, size in categories)], dim=1)
+
+    def forward(self, z: Tensor, labels: Tensor) -> Tensor:
         """Each cell's cross-entropy: multi-label for perturbations, plus one for each covariate."""
-        perturbations, *covariates = self.network(z).split(self.sizes, dim=-1)
-        given = torch.zeros_like(perturbations).scatter_add_(1, tensors["parts"], tensors["doses"].sign())
-        loss = nn.functional.binary_cross_entropy_with_logits(perturbations, given, reduction="none").sum(-1)
-        for logits, codes in zip(covariates, tensors["categories"].T, strict=True):
-            loss = loss + nn.functional.cross_entropy(logits, codes, reduction="none")
+        (logits, given), *covariates = zip(
+            self.network(z).split(self.sizes, dim=1), labels.split(self.sizes, dim=1), strict=True
+        )
+        loss = nn.functional.binary_cross_entropy_with_logits(logits, given, reduction="none").sum(-1)
+        for logits, given in covariates:
+            loss = loss + nn.functional.cross_entropy(logits, given, reduction="none")
         return loss

@@ -6,19 +6,25 @@ from typing import Any
 from anndata import AnnData
 from mudata import MuData
 
+from .._core._adapting import AdaptingMixin
+from .._core._confidence import ConfidenceMixin
+from .._core._differential import DifferentialMixin
 from .._core._likelihoods import GeneLikelihood
 from .._core._messages import unknown
 from .._core._schema import Keys
 from .._core._splitting import CellSplitter
-from .._core._training import TrainingMixin
+from ._explaining import ExplainingMixin
 from ._module import Fusion, MultiCPAModule
-from ._prediction import CompositionMixin
+from ._proteins import ProteinMixin
+from ._ranking import RankingMixin
 from ._training_plan import AdversarialPlan
 
 _MODALITY_ARGUMENTS = ("rna_layer", "protein_layer")
 
 
-class MultiCPA(CompositionMixin, TrainingMixin):
+class MultiCPA(
+    ExplainingMixin, RankingMixin, ProteinMixin, DifferentialMixin, ConfidenceMixin, AdaptingMixin
+):
     """Predicts RNA and surface protein under combinations and doses that were never measured.
 
     A compositional autoencoder after Inecik et al., "MultiCPA: Multimodal Compositional Perturbation
@@ -49,7 +55,7 @@ class MultiCPA(CompositionMixin, TrainingMixin):
     >>> from scvi_perturb import MultiCPA, datasets
     >>> mdata = datasets.simulate_screen(n_cells=1000)
     >>> modalities = {"rna_layer": "rna", "protein_layer": "prot"}
-    >>> MultiCPA.setup_mudata(mdata, perturbation_key="perturbation", control="control", modalities=modalities)
+    >>> MultiCPA.setup_mudata(mdata, "perturbation", control="control", modalities=modalities)
     >>> model = MultiCPA(mdata)
     >>> model.train()
     >>> model.predict(perturbations=["A+B", "C"], n_cells=20).n_obs
@@ -77,8 +83,8 @@ class MultiCPA(CompositionMixin, TrainingMixin):
         )
         self.init_params_ = self._get_init_params(locals())
 
-    def _make_plan(self, splitter: CellSplitter, n_steps: int, **kwargs: Any) -> AdversarialPlan:
-        return AdversarialPlan(self.module, n_steps, **kwargs)
+    def _new_plan(self, splitter: CellSplitter, n_steps: int, **kwargs: Any) -> AdversarialPlan:
+        return AdversarialPlan(self.module, n_steps, splitter, **kwargs)
 
     @classmethod
     def setup_anndata(

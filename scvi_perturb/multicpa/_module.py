@@ -11,7 +11,7 @@ from .._core._cells import Tensors, condition_tensors
 from .._core._likelihoods import GeneLikelihood
 from .._core._messages import unknown
 from .._core._module import PerturbationModule
-from .._core._networks import Encoder, Network, kl_from_unit_normal
+from .._core._networks import CovariateEmbedding, Encoder, Network, kl_from_unit_normal
 from .._core._schema import Schema
 from ._components import Adversary, DoseResponse, PartEmbedding, ProteinDecoder, product_of_experts
 
@@ -23,6 +23,9 @@ class MultiCPAModule(PerturbationModule):
 
     The parameters are those of :class:`~scvi_perturb.MultiCPA`.
     """
+
+    basal_projection: Tensor
+    typical_proteins: Tensor
 
     def __init__(
         self,
@@ -50,12 +53,17 @@ class MultiCPAModule(PerturbationModule):
         self.dose_response.initialise(**condition_tensors(schema.conditions, schema))
         self.encoder_perturbations = PartEmbedding(n_parts, n_hidden)
         self.perturbations = PartEmbedding(n_parts, n_latent, spread=0.05)
+        n_categories = [len(categories) for categories in schema.categories.values()]
+        self.leaked_perturbations = PartEmbedding(n_parts, n_latent).requires_grad_(False)
+        self.leaked_covariates = CovariateEmbedding(n_categories, len(schema.moments), n_latent)
+        self.leaked_covariates.requires_grad_(False)
+        self.register_buffer("basal_projection", torch.eye(n_latent))
         self.decoder = Network(n_latent, n_hidden, n_genes, n_layers, 0.0)
         n_batches = len(schema.categories.get(schema.keys.batch_key or "", []))
         self.protein_decoder = (
             ProteinDecoder(n_latent, n_hidden, n_proteins, n_layers, n_batches) if n_proteins else None
         )
-        self.adversary = Adversary(n_latent, n_parts, [len(c) for c in schema.categories.values()])
+        self.adversary = Adversary(n_latent, n_parts, n_categories)
 
     def initialise(self, tensors: Tensors) -> None:
         """Set starting values from a sample of the cells."""
@@ -89,7 +97,14 @@ class MultiCPAModule(PerturbationModule):
                 unimodal = [product_of_experts([expert], [1.0]) for expert in experts]
             else:
                 qz = self.encoders[0].posterior(torch.cat([x, y], 1), context)
+        leaked = self.leaked_perturbations(tensors["parts"], strengths) + self.leaked_covariates(tensors)
+        qz, *unimodal = (self._basal(q, leaked) for q in (qz, *unimodal))
         return {"qz": qz, "z": qz.rsample(), "log_library": log_library, "unimodal": unimodal}
+
+    def _basal(self, q: Normal, leaked: Tensor) -> Normal:
+        """Apply what :func:`settle_basal_state` found. Further training may use every direction."""
+        loc = q.loc - leaked
+        return Normal(loc if self.training else loc @ self.basal_projection, q.scale, validate_args=False)
 
     def compose(self, z: Tensor, tensors: Tensors) -> Tensor:
         """Add the perturbations and covariates in `tensors` to basal states."""

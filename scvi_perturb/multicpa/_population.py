@@ -13,7 +13,7 @@ from .._core._responses import misfit, normalised
 from .._core._schema import Schema
 from ._module import MultiCPAModule
 
-_MEMBERS = 96
+_FEWEST_MEMBERS, _VALUES_FOR_MEMBERS = 96, 300_000
 _CONTROLS_FOR_MEANS = 5000
 
 
@@ -67,8 +67,9 @@ class Population:
                 kept.append((z, log_library, tensors["categories"], tensors["continuous"], codes[run], fit))
             return sums / codes.bincount()[:, None], [torch.cat(column) for column in zip(*kept, strict=True)]
 
+        n_members = max(_FEWEST_MEMBERS, _VALUES_FOR_MEMBERS // max(len(schema.genes), 300))
         whole, (*_, fits) = group_means(first(_CONTROLS_FOR_MEANS))
-        part, (z, log_library, categories, continuous, codes, _) = group_means(first(_MEMBERS))
+        part, (z, log_library, categories, continuous, codes, _) = group_means(first(n_members))
         group_shares, factors = z.new_tensor(sizes / sizes.sum()), (whole + 1e-9) / (part + 1e-9)
         return cls(z, log_library, categories, continuous, codes, group_shares, factors, fits.median())
 

@@ -14,6 +14,7 @@ from .._core._prediction import Output, PredictionMixin
 from .._core._requests import read_requests
 from .._core._responses import MOST_TRUSTED_DISTANCE, Responder, Response, Verdict, certain, misfit
 from ._calibration import Calibration
+from ._disentangling import settle_basal_state
 from ._module import MultiCPAModule
 
 
@@ -23,6 +24,7 @@ class CompositionMixin(PredictionMixin):
     module: MultiCPAModule
 
     def _fit_to_weights(self, cells: Cells) -> dict[str, Any]:
+        settle_basal_state(self.module, cells)
         tensors = condition_tensors(cells.conditions, self._schema)
         parts, given = (
             tensors["parts"].numpy()[cells.condition_codes],
@@ -72,7 +74,7 @@ class CompositionMixin(PredictionMixin):
                 in_range = familiar & self._in_measured_category(condition, tensors["categories"])
                 error = z.new_full((len(z),), correction.expected_error)
                 return Verdict(
-                    correction.confidence / encoded["distance"], error, in_range & correction.in_range
+                    correction.confidence / encoded["distance"] ** 2, error, in_range & correction.in_range
                 )
 
             return Response(decoded["px"].rescaled(correction.factors[:n_genes]), py, judge)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 _RIDGE = 0.3
+_ADDITIVE_FLOOR = 0.15
 _MOST_FOR_WEIGHTS = 500
 _N_COMPONENTS = 64
 
@@ -107,19 +108,24 @@ class ProfileRegression:
         profiles: Tensor,
         n_cells: Tensor,
         variances: Tensor,
-        smooth: bool,
+        additive: "ProfileRegression | None" = None,
     ) -> tuple["ProfileRegression", Tensor]:
         """Fit log `profiles`, the control's first. `variances` is each feature's noise in one cell.
 
+        The fit is additive, unless the `additive` one is given to build on.
         Also returns each condition's residuals when it is left out.
         """
         map_weights, points = places
         changes = profiles - profiles[0]
         shared, own = _shared_kernels(strengths, points, strengths, points), _own_kernels(strengths)
+        smooth = additive is not None
         used = torch.tensor([1, 1, smooth, smooth, 1, smooth], dtype=profiles.dtype)
         some = torch.linspace(0, len(changes) - 1, min(len(changes), _MOST_FOR_WEIGHTS)).long()
         kernels = torch.cat([shared[:, some][:, :, some], torch.diag_embed(own[:, some])])
         weights = _kernel_weights(kernels, variances.mean() / n_cells[some], changes[some], used)
+        if additive is not None:
+            # The likelihood underrates additivity, as single perturbations are placed by their own data.
+            weights[0] += _ADDITIVE_FLOOR * additive.weights[0]
         kernel = torch.einsum("k,kij->ij", weights[:4], shared) + torch.diag(weights[4:] @ own)
 
         # Contrasts that remove the intercept and give every condition the noise of one cell.
@@ -134,10 +140,13 @@ class ProfileRegression:
         known = torch.linalg.inv(kernel + torch.diag(variances.mean() / n_cells))
         return cls(strengths, points, map_weights, weights, coefficients, intercept, known), left_out
 
+    def matches(self, strengths: Tensor) -> Tensor:
+        """Which fitted conditions are this one."""
+        return (self.strengths - strengths).abs().amax(1) < 1e-5
+
     def predict(self, strengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """One condition's log profile, and its variance a feature: after the data, and before."""
-        strengths = strengths[None]
-        same = (self.strengths - strengths).abs().amax(1) < 1e-5
+        same, strengths = self.matches(strengths), strengths[None]
         place = self.places[same][:1] if same.any() else _design(strengths) @ self.map_weights
         own = self.weights[4:] @ _own_kernels(strengths)[:, 0]
         kernel = self.weights[:4] @ _shared_kernels(strengths, place, self.strengths, self.places)[:, 0]

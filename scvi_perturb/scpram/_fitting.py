@@ -10,7 +10,7 @@ from torch import Tensor
 from .._core._cells import Cells
 from .._core._neighbours import spacing
 from ._contexts import context_labels, find_contexts, thin
-from ._errors import calibrate_errors
+from ._errors import ErrorModel
 from ._holdout import choose_attention, global_shift, holdout_groups
 from ._module import SCPRAMModule
 from ._pairs import N_DEPTHS, Pairs, pair_cells
@@ -54,6 +54,6 @@ def fit_pairs(module: SCPRAMModule, cells: Cells, method: Transport) -> dict[str
             "pairs": pairs.to_dict(),
             "cells": {"control": names[rows].tolist(), "partner": names[partners].tolist()},
             "labels": {key: pd.Series(labels[key]).iloc[rows].tolist() for key in labels},
-            "errors": calibrate_errors(module, cells.subset(rows), pairs, groups),
+            "errors": ErrorModel.calibrate(module, cells.subset(rows), pairs, groups),
         }
     return fitted

@@ -6,19 +6,21 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
+from .._core._adapting import AdaptingMixin
+from .._core._confidence import ConfidenceMixin
+from .._core._differential import DifferentialMixin
 from .._core._labels import as_list, encode
 from .._core._likelihoods import GeneLikelihood
 from .._core._messages import listing, unknown
 from .._core._schema import Keys, Schema
 from .._core._splitting import CellSplitter
-from .._core._training import TrainingMixin
 from .._core._training_plan import OneCycleTrainingPlan
+from ._explaining import ExplainingMixin
 from ._module import SCPRAMModule
-from ._prediction import AttentionMixin
 from ._transport import Transport
 
 
-class SCPRAM(AttentionMixin, TrainingMixin):
+class SCPRAM(ExplainingMixin, DifferentialMixin, ConfidenceMixin, AdaptingMixin):
     """Predicts the response of a cell type, donor or species that was never seen perturbed.
 
     A VAE, optimal transport and attention, after Jiang et al., "scPRAM accurately predicts single-cell
@@ -48,7 +50,7 @@ class SCPRAM(AttentionMixin, TrainingMixin):
     --------
     >>> from scvi_perturb import SCPRAM, datasets
     >>> adata = datasets.simulate_cell_types(n_cells=1000)
-    >>> SCPRAM.setup_anndata(adata, perturbation_key="condition", control="control", cell_type_key="cell_type")
+    >>> SCPRAM.setup_anndata(adata, "condition", control="control", cell_type_key="cell_type")
     >>> model = SCPRAM(adata)
     >>> model.train()
     >>> model.predict(n_cells=20).obs["condition"].unique().tolist()
@@ -79,7 +81,7 @@ class SCPRAM(AttentionMixin, TrainingMixin):
         )
         self.init_params_ = self._get_init_params(locals())
 
-    def _make_plan(self, splitter: CellSplitter, n_steps: int, **kwargs: Any) -> OneCycleTrainingPlan:
+    def _new_plan(self, splitter: CellSplitter, n_steps: int, **kwargs: Any) -> OneCycleTrainingPlan:
         # Like a prior, weight decay counts for less as the data grows.
         defaults = {"weight_decay": min(1600 / splitter.n_train, 2.0), "kl_weight": 0.5}
         return OneCycleTrainingPlan(self.module, n_steps, **defaults | kwargs)

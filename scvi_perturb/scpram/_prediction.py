@@ -11,7 +11,7 @@ from .._core._labels import Condition
 from .._core._prediction import Output, PredictionMixin
 from .._core._requests import read_requests
 from .._core._responses import Responder, Response, certain
-from ._errors import judge
+from ._errors import ErrorModel
 from ._fitting import fit_pairs
 from ._module import SCPRAMModule
 from ._pairs import N_DEPTHS, Pairs
@@ -65,14 +65,17 @@ class AttentionMixin(PredictionMixin):
             shift = pairs.shift(attention)
             depth, total = shift[:, -N_DEPTHS:].split(1, dim=1)
             z, log_library = encoded["z"] + shift[:, :-N_DEPTHS], encoded["log_library"] + depth
-            px, errors = (
+            px, fitted = (
                 self.module.generative(z, log_library, tensors)["px"],
                 self._fitted(condition)["errors"],
+            )
+            errors = ErrorModel(
+                self.module, self._schema, fitted["key_misfits"].to(z.device), fitted["scale"]
             )
             return Response(
                 _keeping_own_excess(px, before, tensors["X"]),
                 None,
-                lambda: judge(self.module, self._schema, tensors, pairs, attention, errors, before, px),
+                lambda: errors.judge(tensors, pairs, attention, before, px),
                 total.exp(),
             )
 

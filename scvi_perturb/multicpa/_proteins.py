@@ -1,0 +1,57 @@
+"""Denoised proteins."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pandas as pd
+from torch import Tensor
+
+from .._core._locate import Data
+from .._core._posterior import PosteriorMixin, feature_positions
+
+
+class ProteinMixin(PosteriorMixin):
+    """Tells a protein's signal from its background, as TOTALVI does. Unstained cells are imputed."""
+
+    def _protein_table(
+        self, adata: Data | None, indices: Any, transform_batch: Any, names: Any, of: Callable[[Any], Tensor]
+    ) -> pd.DataFrame:
+        known = self._schema.proteins
+        if not known:
+            raise ValueError("This model has no proteins. Name them in the setup call, and train again.")
+        cells, columns = self._measured(adata, indices), feature_positions(names, known, "protein")
+        values = self._denoised(cells, transform_batch, None, lambda decoded: of(decoded["py"])[:, columns])
+        return pd.DataFrame(values, cells.obs.index, [known[column] for column in columns])
+
+    def get_protein_foreground_probability(
+        self,
+        adata: Data | None = None,
+        indices: Any = None,
+        transform_batch: Any = None,
+        protein_list: Sequence[str] | None = None,
+    ) -> pd.DataFrame:
+        """The probability that each cell's protein is above background.
+
+        The arguments are as in :meth:`get_normalized_expression`.
+        """
+        return self._protein_table(
+            adata, indices, transform_batch, protein_list, lambda py: 1 - py.mixture_probs
+        )
+
+    def get_denoised_protein(
+        self,
+        adata: Data | None = None,
+        indices: Any = None,
+        transform_batch: Any = None,
+        protein_list: Sequence[str] | None = None,
+        include_protein_background: bool = False,
+    ) -> pd.DataFrame:
+        """Each cell's expected protein counts: of the foreground alone, unless the background is included.
+
+        The other arguments are as in :meth:`get_normalized_expression`.
+        """
+
+        def expected(py: Any) -> Tensor:
+            return py.mean if include_protein_background else (1 - py.mixture_probs) * py.mu2
+
+        return self._protein_table(adata, indices, transform_batch, protein_list, expected)

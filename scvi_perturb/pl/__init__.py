@@ -1,6 +1,22 @@
 """Plots. Each takes `ax`, `show` and `save`, and returns its axes."""
 
+from ._answers import confidence, differential_expression, ranking
+from ._explanations import borrowed, disentanglement, dose_response, similarity
 from ._predictions import dotplot, scatter, umap, violin
 from ._training import cross_validation, history
 
-__all__ = ["cross_validation", "dotplot", "history", "scatter", "umap", "violin"]
+__all__ = [
+    "borrowed",
+    "confidence",
+    "cross_validation",
+    "differential_expression",
+    "disentanglement",
+    "dose_response",
+    "dotplot",
+    "history",
+    "ranking",
+    "scatter",
+    "similarity",
+    "umap",
+    "violin",
+]

@@ -25,7 +25,7 @@ _FEWEST_TESTS = 3
 def _strengths(module: MultiCPAModule, schema: Schema, conditions: list[Condition]) -> Tensor:
     """Conditions by single perturbations."""
     tensors = {name: x.to(module.device) for name, x in condition_tensors(conditions, schema).items()}
-    table = torch.zeros(len(conditions), len(schema.perturbations), dtype=torch.float64)
+    table = torch.zeros(len(conditions), len(module.perturbations.weight), dtype=torch.float64)
     return table.scatter_add_(1, tensors["parts"].cpu(), module.dose_response(**tensors).cpu().double())
 
 

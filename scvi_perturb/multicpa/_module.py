@@ -40,7 +40,8 @@ class MultiCPAModule(PerturbationModule):
         super().__init__(schema, gene_likelihood, n_hidden, n_context=n_latent)
         if fusion not in ("concat", "poe"):
             raise unknown("fusion", fusion, ["concat", "poe"])
-        n_genes, n_proteins, n_parts = len(schema.genes), len(schema.proteins), len(schema.perturbations)
+        n_genes, n_proteins = len(schema.genes), len(schema.proteins)
+        n_parts = max(len(schema.perturbations), 1)  # Padding points at part 0, also if all are controls.
         self.has_experts = fusion == "poe" and n_proteins > 0
         # One more protein input says whether the cell's proteins were measured.
         widths = [n_genes, n_proteins + 1] if n_proteins else [n_genes]

@@ -81,6 +81,13 @@ class OneCycleTrainingPlan(TrainingPlan):
         self._record_losses("train", losses)
         return loss
 
+    def on_train_batch_end(self, outputs: Any, batch: Tensors, batch_idx: int) -> None:
+        """Check the weights of the last step, which no later loss would."""
+        if self.global_step == self.n_steps:
+            with torch.no_grad():
+                loss = self.module(batch, loss_kwargs={"kl_weight": self.kl_weight})[2].loss
+            self._guard(float(self.trainer.strategy.reduce(loss)))
+
     def validation_step(self, batch: Tensors, batch_idx: int) -> None:
         """Record the losses of one minibatch."""
         self._record_losses("validation", self.module(batch, loss_kwargs={"kl_weight": self.kl_weight})[2])

@@ -1,39 +1,40 @@
-"""A model's tie to its data: setup, the registry, saving and loading."""
+"""A model's tie to its data: setup, the registry and queries."""
 
-import os
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
-import anndata
-import mudata
 import numpy as np
-import pandas as pd
-import rich
+import rich.pretty  # scvi-tools 1.4 prints a setup with it, but does not import it.
 import torch
+from anndata import AnnData
 from scvi.data import AnnDataManager
-from scvi.model.base import BaseModelClass
 
 from ._cells import Cells
-from ._locate import Data, select_rows
+from ._locate import Data, fingerprint, modality
 from ._module import PerturbationModule
 from ._reading import control_rows, learn_schema, read_cells
-from ._registry import make_manager, schema_of
+from ._registry import key_of, make_manager, schema_of
+from ._saving import SavingMixin
 from ._schema import Keys, Schema
 
 _CELLS_FOR_STARTING_VALUES = 2000
 
 
-class PerturbationModel(BaseModelClass):
+class PerturbationModel(SavingMixin):
     """What SCPRAM and MultiCPA share as scvi-tools models."""
 
     module: PerturbationModule
     registry_: dict[str, Any]
-    history_: dict[str, pd.DataFrame] | None
+    _adata: Data | None
     is_trained_: bool
+    train_indices_: np.ndarray | None
+    validation_indices_: np.ndarray | None
     test_indices_: np.ndarray | None
+    split_cells_: str | None = None
+    """The fingerprint of the cells that those indices count."""
 
     def __init__(self, adata: Data | None, registry: dict[str, Any] | None) -> None:
+        if adata is not None and not isinstance(adata, Data):
+            raise ValueError(f"Expected an AnnData or MuData, not {type(adata).__name__}.")
         super().__init__(adata, registry)
         self._schema = schema_of(self.registry_)
         self.fitted_: dict[str, Any] | None = None
@@ -45,7 +46,7 @@ class PerturbationModel(BaseModelClass):
             f"{len(self._schema.proteins)} proteins and {len(self._schema.perturbations)} perturbations"
         )
         if self.adata is not None:
-            rows = np.random.default_rng(0).permutation(self.summary_stats.n_cells)
+            rows = np.random.default_rng(0).permutation(len(self._rna(None)))
             sample = self._cells(None, np.sort(rows[:_CELLS_FOR_STARTING_VALUES]))
             module.initialise(sample.tensors(slice(None)))
 
@@ -53,7 +54,7 @@ class PerturbationModel(BaseModelClass):
     def _setup(cls, data: Data, setup: dict[str, Any], keys: Keys) -> None:
         schema = learn_schema(data, keys)
         cls._check_design(data, schema)
-        cls.register_manager(make_manager(data, schema, setup, cls._setup_adata_manager_store))
+        cls.register_manager(make_manager(data, schema, setup))
 
     @classmethod
     def _check_design(cls, data: Data, schema: Schema) -> None:
@@ -63,6 +64,9 @@ class PerturbationModel(BaseModelClass):
         if adata is None and self.adata is None:
             raise ValueError("This model was loaded without its data. Pass cells here, or to `load`.")
         return self.adata if adata is None else adata
+
+    def _rna(self, adata: Data | None) -> AnnData:
+        return modality(self._data(adata), self._schema.keys.rna_modality)
 
     def _cells(self, adata: Data | None, indices: Any = None) -> Cells:
         return read_cells(self._data(adata), self._schema, indices)
@@ -93,10 +97,40 @@ class PerturbationModel(BaseModelClass):
         if self.fitted_ is None:
             cells = self._cells(None) if cells is None else cells
             if self.test_indices_ is not None and len(self.test_indices_):
-                cells = cells.subset(np.delete(select_rows(None, len(cells)), self.test_indices_))
+                if fingerprint(cells.obs.index) != self.split_cells_:
+                    raise ValueError("The model's cells changed after it was trained. Call `train` again.")
+                cells = cells.subset(np.delete(np.arange(len(cells)), self.test_indices_))
             with torch.no_grad():
                 self.fitted_ = self._fit_to_weights(cells)
         return self.fitted_
+
+    @property
+    def adata(self) -> Data | None:
+        """The registered cells. Other cells may take their place, which forgets the training split."""
+        return self._adata
+
+    @adata.setter
+    def adata(self, adata: Data) -> None:
+        if adata is None:
+            raise ValueError("`adata` cannot be None. To drop the data, save the model and load it.")
+        manager = self.transfer_fields(adata)
+        if self.is_trained_ and self._adata is not None:
+            self._require_trained()  # After an interruption this is still to do, on the training cells.
+        self._adata, self._adata_manager = adata, manager
+        self.registry_, self.summary_stats = manager.registry, manager.summary_stats
+        if fingerprint(self._rna(adata).obs_names) != self.split_cells_:
+            self.train_indices_ = self.validation_indices_ = self.test_indices_ = None
+
+    @classmethod
+    def _get_most_recent_anndata_manager(cls, adata: Data, required: bool = False) -> AnnDataManager | None:
+        manager = cls._setup_adata_manager_store.get(key_of(adata))
+        if manager is None and required:
+            method = "setup_anndata" if isinstance(adata, AnnData) else "setup_mudata"
+            raise ValueError(
+                f"This object is not set up. Call {cls.__name__}.{method} on it; a copy or a subset "
+                "needs its own call."
+            )
+        return manager
 
     # scvi-tools keeps every object that a model has met in a store. Here cells are read by name on
     # each call, so a model needs only its own manager, and queries can be freed.
@@ -111,7 +145,7 @@ class PerturbationModel(BaseModelClass):
     def transfer_fields(self, adata: Data, **kwargs: Any) -> AnnDataManager:
         """Check other cells against this model, and return a manager of them."""
         self._cells(adata)
-        return make_manager(adata, self._schema, self.registry_, self._setup_adata_manager_store)
+        return make_manager(adata, self._schema, self.registry_)
 
     def get_anndata_manager(self, adata: Data | None, required: bool = False) -> AnnDataManager:
         """The manager of these cells."""
@@ -149,103 +183,3 @@ class PerturbationModel(BaseModelClass):
     def setup_annbatch(cls, *args: Any, **kwargs: Any) -> NoReturn:
         """Not supported."""
         raise NotImplementedError("To train from disk, open the file with backed='r' and set it up as usual.")
-
-    @classmethod
-    def convert_legacy_save(cls, *args: Any, **kwargs: Any) -> NoReturn:
-        """Not supported."""
-        raise NotImplementedError("This model has no legacy format. Open saved models with `load`.")
-
-    def _get_user_attributes(self) -> list[tuple[str, Any]]:
-        # A pickled DataFrame does not open under an older pandas.
-        history = {name: frame[name].to_dict() for name, frame in (self.history_ or {}).items()}
-        return list((dict(super()._get_user_attributes()) | {"history_": history}).items())
-
-    def save(
-        self,
-        dir_path: str | os.PathLike[str],
-        prefix: str | None = None,
-        overwrite: bool = False,
-        save_anndata: bool = False,
-        **kwargs: Any,
-    ) -> None:
-        """Save the model. A save that fails leaves an earlier one whole.
-
-        Parameters
-        ----------
-        dir_path
-            The folder to write ``model.pt`` in.
-        prefix
-            Put before each file's name.
-        overwrite
-            Whether the folder may exist already.
-        save_anndata
-            Whether to save the training data too. Predictions do not need it.
-        **kwargs
-            Passed to scvi-tools' ``save``.
-        """
-        folder = Path(dir_path)
-        if folder.exists() and not overwrite:
-            raise ValueError(f"{folder} already exists. Choose another folder, or pass overwrite=True.")
-        if self.is_trained_:
-            self._require_trained()
-        data = self._data(None) if save_anndata else None
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=folder if folder.exists() else folder.parent) as scratch:
-            super().save(scratch, prefix, overwrite=True, **kwargs)
-            if data is not None:
-                # Writing turns text columns into categories, and moves a backed object to the new file.
-                _detached(data).write(self._data_path(scratch, prefix))
-            folder.mkdir(exist_ok=True)
-            for file in sorted(Path(scratch).iterdir()):
-                file.replace(folder / file.name)
-
-    def _data_path(self, folder: str | os.PathLike[str], prefix: str | None) -> Path:
-        name = "adata.h5ad" if self._schema.keys.rna_modality is None else "mdata.h5mu"
-        return Path(folder, f"{prefix or ''}{name}")
-
-    @classmethod
-    def load(
-        cls,
-        dir_path: str | os.PathLike[str],
-        adata: Data | bool | None = None,
-        accelerator: str = "auto",
-        device: int | str = "auto",
-        prefix: str | None = None,
-        **kwargs: Any,
-    ) -> Self:
-        """Open a saved model. It is a pickle, which can run code: open only files that you trust.
-
-        Parameters
-        ----------
-        dir_path
-            The folder that was given to `save`.
-        adata
-            Cells to register, with features in any order. By default the saved data, if there is any.
-            False loads none.
-        accelerator, device
-            Where to put the model.
-        prefix
-            The prefix that was given to `save`.
-        **kwargs
-            Passed to scvi-tools' ``load``.
-        """
-        model = super().load(os.fspath(dir_path), False, accelerator, device, prefix, **kwargs)
-        model.history_ = {
-            name: pd.Series(values, name=name).rename_axis("epoch").to_frame()
-            for name, values in model.history_.items()
-        } or None
-        saved = model._data_path(dir_path, prefix)
-        if adata is None and saved.exists():
-            adata = anndata.read_h5ad(saved) if saved.suffix == ".h5ad" else mudata.read_h5mu(saved)
-        if adata is not None and adata is not False:
-            model.adata = adata
-        return model
-
-
-def _detached(data: Data) -> Data:
-    """A copy in memory."""
-    if isinstance(data, anndata.AnnData):
-        return data.to_memory(copy=True)
-    if data.isbacked:
-        raise ValueError("A backed MuData is on disk already. Save with save_anndata=False.")
-    return data.copy()

@@ -1,7 +1,7 @@
 """Perturbation labels and doses, from what users type to one canonical form."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,6 +41,14 @@ def encode(column: pd.Series) -> tuple[np.ndarray, list[str]]:
         )
     labels, order = np.unique(texts[:-1], return_inverse=True)
     return order[codes], labels.tolist()
+
+
+def _number(text: str) -> float:
+    """To twelve digits, so that every spelling of a dose is the same number. NaN for other text."""
+    try:
+        return float(f"{float(text):.12g}")
+    except ValueError:
+        return np.nan
 
 
 @dataclass(frozen=True)
@@ -83,7 +91,7 @@ class LabelParser:
 
     def canonical(self, label: Any) -> str:
         """One spelling for all labels that mean the same."""
-        return (self.separator or "").join(self.parts(label)) or self.controls[0]
+        return self.label(tuple((part, 1.0) for part in self.parts(label)))
 
     def condition(self, label: Any, dose: Any) -> Condition:
         """Give each part of a label its dose. A part at dose 0 is absent."""
@@ -107,7 +115,16 @@ class LabelParser:
     def _doses(self, dose: Any) -> list[float]:
         # The sign of an exponent, as in 1e+3, is no separator.
         pattern = rf"(?<![eE]){re.escape(self.separator or '+')}"
-        return pd.to_numeric(pd.Series(re.split(pattern, str(dose))).str.strip(), errors="coerce").tolist()
+        return [_number(part) for part in re.split(pattern, str(dose))]
+
+    def label(self, condition: Condition) -> str:
+        """The canonical label of a condition."""
+        return (self.separator or "").join(part for part, _ in condition) or self.controls[0]
+
+    def dose_label(self, condition: Condition) -> str:
+        """The doses of a condition, in the order of its canonical label."""
+        doses = (np.format_float_positional(dose, trim="-") for _, dose in condition)
+        return (self.separator or "").join(doses) or "0"
 
     def read(self, labels: pd.Series, doses: pd.Series | None = None) -> tuple[np.ndarray, list[Condition]]:
         """Return each cell's code and the sorted conditions in use."""
@@ -122,8 +139,9 @@ class LabelParser:
         position = {condition: i for i, condition in enumerate(conditions)}
         return np.array([position[condition] for condition in found], dtype=np.int64)[codes], conditions
 
-    def require_controls(self, labels: Sequence[str]) -> None:
-        """Raise unless one of these labels is a control, and each control name occurs in them."""
+    def require_controls(self, column: pd.Series) -> None:
+        """Refuse a control name that no cell has: mistyped, it would turn controls into a perturbation."""
+        labels = encode(column)[1]
         written = {part for label in labels for part in self.split(label)}
         found = any(not self.parts(label) for label in labels)
         for control in self.controls:

@@ -1,7 +1,8 @@
 """Find columns, matrices, features and cells in an AnnData or MuData."""
 
 from collections.abc import Sequence
-from typing import Any
+from hashlib import sha256
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from mudata import MuData
 from ._labels import as_text
 from ._messages import listing, unknown
 
-Data = AnnData | MuData
+Data: TypeAlias = AnnData | MuData
 
 
 def modality(data: Data, name: str | None) -> AnnData:
@@ -35,7 +36,7 @@ def match_cells(cells: pd.Index, other: pd.Index, other_name: str) -> np.ndarray
             "cannot be paired. Give each cell a unique name, the same in every modality."
         )
     rows = other.get_indexer(cells)
-    if (rows < 0).all():
+    if len(other) and len(cells) and (rows < 0).all():
         raise ValueError(f"The RNA and {other_name} share no cell. Give a cell the same name in both.")
     return rows
 
@@ -47,9 +48,12 @@ def observations(
     obs = modality(data, rna_name).obs
     if isinstance(data, MuData):
         # mudata copies a modality's columns up as "rna:column"; those are kept only when asked for.
-        copies = tuple(f"{name}:" for name in data.mod)
-        wanted = {*keys, *optional}
+        copies, wanted = tuple(f"{name}:" for name in data.mod), {*keys, *optional}
+        # Such a name means the RNA's own column, as its copy may be stale or absent.
+        own = {c: name for c in obs if (name := f"{rna_name}:{c}") in wanted and name not in obs}
         columns = [c for c in data.obs if c in wanted or not (str(c).startswith(copies) or c in obs)]
+        columns = [c for c in columns if c not in own.values()]
+        obs = obs.assign(**{name: obs[c] for c, name in own.items()}).drop(columns=[*own.keys() - wanted])
         if columns:
             rows = match_cells(obs.index, data.obs_names, "the MuData")
             parent = data.obs[columns].reset_index(drop=True).reindex(rows).set_axis(obs.index)
@@ -114,3 +118,8 @@ def select_rows(indices: Any, n_cells: int) -> np.ndarray:
         if len(rows):
             return rows
     raise ValueError("`indices` selects no cell. Select at least one.")
+
+
+def fingerprint(names: pd.Index) -> str:
+    """A short text that is the same for the same names in the same order."""
+    return sha256("\n".join(map(str, names.tolist())).encode()).hexdigest()

@@ -9,11 +9,22 @@ import pandas as pd
 from anndata.abc import CSCDataset
 from scipy import sparse
 
-from ._scales import LARGEST_LOG, RECOVERABLE, Scale, count_units, detect_scale, is_whole, unlog
+from ._messages import listing
+from ._scales import (
+    LARGEST_LOG,
+    RECOVERABLE,
+    Scale,
+    count_units,
+    detect_scale,
+    is_whole,
+    proven_scales,
+    unlog,
+)
 
 _VALUES_PER_BLOCK = 4_000_000
 _CELLS_FOR_DETECTION = 200
 _USE_COUNTS = "Pass raw counts or log-normalised values, in X or through `layer`."
+_ONE_SCALE = "Join the raw counts first, and normalise all cells together."
 
 
 def blocks(n_rows: int, n_columns: int) -> Iterator[slice]:
@@ -46,7 +57,9 @@ class Matrix:
         """Wrap any matrix that AnnData can hold."""
         if isinstance(source, CSCDataset):
             source = source.to_memory()
-        if isinstance(source, pd.DataFrame | np.ndarray):
+        if isinstance(source, pd.DataFrame):
+            source = source.to_numpy(np.float32, na_value=np.nan)
+        elif isinstance(source, np.ndarray):
             source = np.asarray(source)
         elif sparse.issparse(source):
             source = sparse.csr_matrix(source)
@@ -100,7 +113,10 @@ class Matrix:
         n_cells = len(self.rows)
         sample = self.stored(np.unique(np.linspace(0, n_cells - 1, _CELLS_FOR_DETECTION).astype(int)))
         require_valid(sample, name)
-        scale = detect_scale(_nonzero(sample), expected)
+        sample = _nonzero(sample)
+        scale = detect_scale(sample, expected)
+        if scale is None or scale == "log values":
+            _require_one_scale(proven_scales(sample), name)
         if scale is None:
             raise ValueError(
                 f"{name} is neither counts nor logged, and its counts cannot be recovered. "
@@ -113,10 +129,13 @@ class Matrix:
             require_valid(block, name)
             values = block.data if sparse.issparse(block) else block
             too_large = scale.startswith("log") and values.max(initial=0) > LARGEST_LOG
-            if too_large or (scale == "counts" and not is_whole(values)):
-                raise ValueError(f"Most of {name} is {scale}, but some cells are not. {_USE_COUNTS}")
+            has_counts = scale == "log values" and _has_raw_cells(_nonzero(block))
+            if too_large or has_counts or (scale == "counts" and not is_whole(values)):
+                raise ValueError(f"{name} mixes scales: some cells are {scale}, and some not. {_ONE_SCALE}")
             if scale in RECOVERABLE:
-                units[cells] = count_units(_nonzero(block), scale)[0]
+                nonzero = _nonzero(block)
+                units[cells], fits = count_units(nonzero, scale)
+                _require_one_scale({scale} | proven_scales(nonzero[~fits]), name)
             values[...] = unlog(values, scale)
             totals[cells] = np.asarray(block.sum(axis=1)).ravel()
         return replace(matrix, totals=totals, units=units if scale in RECOVERABLE else None)
@@ -126,6 +145,17 @@ def _nonzero(block: Any) -> sparse.csr_matrix:
     block = sparse.csr_matrix(block, copy=True)
     block.eliminate_zeros()
     return block
+
+
+def _require_one_scale(scales: set[Scale], name: str) -> None:
+    if len(scales) > 1:
+        raise ValueError(f"{name} mixes scales: its cells are {listing(sorted(scales))}. {_ONE_SCALE}")
+
+
+def _has_raw_cells(block: sparse.csr_matrix) -> bool:
+    """Whether a cell has too many distinct values, all whole, to be logged."""
+    fractions = sparse.csr_matrix((block.data % 1, block.indices, block.indptr), block.shape).sum(axis=1)
+    return bool(proven_scales(block[np.asarray(fractions).ravel() == 0]))
 
 
 def require_valid(block: Any, name: str) -> None:

@@ -1,6 +1,5 @@
 """Assemble predicted cells into an AnnData or MuData."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,8 +11,9 @@ from anndata.utils import make_index_unique
 
 from ._labels import as_text
 from ._locate import Data
+from ._quiet import quiet
 from ._requests import Request
-from ._schema import Schema
+from ._schema import RECORD, Schema
 
 MOST_VALUES = 4_000_000_000
 
@@ -23,11 +23,12 @@ def require_room(n_cells: int, n_perturbations: int, schema: Schema) -> None:
     n_features = len(schema.genes) + len(schema.proteins)
     n_values = n_cells * n_perturbations * n_features
     if n_values > MOST_VALUES:
+        n_allowed = max(MOST_VALUES // (n_perturbations * n_features), 1)
         raise ValueError(
-            f"This prediction is too large for memory: {n_cells:,} cells by {n_perturbations:,} perturbations "
-            f"by {n_features:,} features is {n_values * 4e-9:,.0f} GB, and the limit is {MOST_VALUES:,} values "
-            f"({MOST_VALUES * 4e-9:.0f} GB). Pass n_cells={max(MOST_VALUES // (n_perturbations * n_features), 1)} "
-            "or less, ask for fewer perturbations, or use predict_profiles for means."
+            f"This prediction is too large for memory: {n_cells:,} cells by {n_perturbations:,} "
+            f"perturbations by {n_features:,} features is {n_values * 4e-9:,.0f} GB, and the limit is "
+            f"{MOST_VALUES:,} values ({MOST_VALUES * 4e-9:.0f} GB). Pass n_cells={n_allowed} or less, "
+            "ask for fewer perturbations, or use predict_profiles for means."
         )
 
 
@@ -36,15 +37,17 @@ def _writable(column: pd.Series) -> pd.Series:
     if pd.api.types.is_numeric_dtype(column) and not isinstance(column.dtype, pd.CategoricalDtype):
         return column
     labels = column.astype("category").cat.remove_unused_categories()
-    if labels.cat.categories.inferred_type in ("string", "integer", "floating", "boolean"):
+    if labels.cat.categories.inferred_type in ("integer", "floating", "boolean"):
         return labels
+    if labels.cat.categories.inferred_type == "string":  # Not pandas' nullable strings, which files refuse.
+        return labels.cat.rename_categories(labels.cat.categories.tolist())
     return column.astype(object).map(as_text, na_action="ignore").astype("category")
 
 
 def predicted_obs(obs: pd.DataFrame, requests: Sequence[Request], schema: Schema) -> pd.DataFrame:
     """The query's `obs`, once for each request."""
     keys, n_cells = schema.keys, len(obs)
-    own = {name: _writable(obs[name]).array for name in obs if not str(name).startswith("_scvi")}
+    own = {str(name): _writable(obs[name]).array for name in obs if not str(name).startswith("_scvi")}
     own["source_cell"] = pd.Categorical(obs.index.astype(str))
     table = pd.DataFrame(own).iloc[np.tile(np.arange(n_cells), len(requests))]
     asked = np.repeat(np.arange(len(requests)), n_cells)
@@ -62,20 +65,9 @@ def predicted_obs(obs: pd.DataFrame, requests: Sequence[Request], schema: Schema
 def assemble(rna: Any, proteins: np.ndarray | None, obs: pd.DataFrame, schema: Schema, output: str) -> Data:
     """An object of the kind that the model was set up with."""
     keys = schema.keys
-    about = {
-        "perturbation_key": keys.perturbation_key,
-        "control": list(keys.controls),
-        "separator": keys.separator,
-        "dose_key": keys.dose_key,
-        "layer": keys.layer,
-        "protein_layer": keys.protein_layer,
-        "protein_obsm_key": keys.protein_obsm_key,
-        "scale": schema.scale,
-        "output": output,
-    }
 
     def uns() -> dict[str, Any]:
-        return {"scvi_perturb": {key: value for key, value in about.items() if value is not None}}
+        return {RECORD: keys.record() | {"scale": schema.scale, "output": output}}
 
     def annotated(x: Any, features: list[str]) -> AnnData:
         return AnnData(x, obs=obs.copy(), var=pd.DataFrame(index=features), uns=uns())
@@ -88,8 +80,7 @@ def assemble(rna: Any, proteins: np.ndarray | None, obs: pd.DataFrame, schema: S
     modalities = {keys.rna_modality: adata}
     if keys.protein_modality is not None:
         modalities[keys.protein_modality] = annotated(proteins, schema.proteins)
-    # mudata 0.3 warns that it will stop copying columns up. They are replaced just below.
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+    with quiet():
         mdata = mudata.MuData(modalities, uns=uns())
     mdata.obs = obs.copy()
     return mdata

@@ -5,9 +5,41 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from ._locate import Data, expression, match_cells, modality
 from ._matrix import Matrix, blocks, dense, require_valid
+from ._messages import unknown
 from ._scales import is_whole
+from ._schema import RECORD, Keys
+
+
+def find_proteins(data: Data, keys: Keys) -> tuple[Any, pd.Index, np.ndarray]:
+    """The protein matrix, its feature names, and the row of each RNA cell (-1 if it has none)."""
+    rna = modality(data, keys.rna_modality)
+    if keys.protein_modality is not None:
+        if keys.protein_modality == keys.rna_modality:
+            raise ValueError(f"`modalities` names {keys.rna_modality!r} twice. Give the proteins their own.")
+        adata = modality(data, keys.protein_modality)
+        rows = match_cells(rna.obs_names, adata.obs_names, f"the modality {keys.protein_modality!r}")
+        if not adata.n_obs:  # A subset of cells that were not stained.
+            return np.zeros((1, adata.n_vars)), adata.var_names, rows
+        # A prediction has no layers, and may be read back.
+        layer = None if RECORD in adata.uns and keys.protein_layer not in adata.layers else keys.protein_layer
+        return expression(adata, layer), adata.var_names, rows
+    if keys.protein_obsm_key not in rna.obsm:
+        raise unknown("obsm key", keys.protein_obsm_key, rna.obsm)
+    source = rna.obsm[keys.protein_obsm_key]
+    if isinstance(source, pd.DataFrame):
+        return source, source.columns, np.arange(rna.n_obs)
+    names = range(source.shape[1])
+    if keys.protein_names_uns_key is not None:
+        if keys.protein_names_uns_key not in rna.uns:
+            raise unknown("uns key", keys.protein_names_uns_key, rna.uns)
+        names = rna.uns[keys.protein_names_uns_key]
+        if len(names) != source.shape[1]:
+            raise ValueError(f"There are {len(names)} names for {source.shape[1]} proteins. Give one each.")
+    return source, pd.Index(names), np.arange(rna.n_obs)
 
 
 def read_proteins(

@@ -13,11 +13,11 @@ from scipy.sparse.csgraph import connected_components
 
 from ._cells import Cells
 from ._labels import Condition, encode
-from ._locate import Data, expression, match_cells, match_features, modality, observations, select_rows
+from ._locate import Data, expression, match_features, modality, observations, select_rows
 from ._matrix import Matrix
 from ._messages import listing, unknown
-from ._proteins import read_proteins, without_zero_cells, zeros_are_unmeasured
-from ._schema import Keys, Schema
+from ._proteins import find_proteins, read_proteins, without_zero_cells, zeros_are_unmeasured
+from ._schema import RECORD, Keys, Schema
 
 
 def learn_schema(data: Data, keys: Keys) -> Schema:
@@ -27,10 +27,8 @@ def learn_schema(data: Data, keys: Keys) -> Schema:
     genes = rna.var_names.astype(str).tolist()
     columns = match_features(rna.var_names, list(dict.fromkeys(genes)), "gene")
     matrix = Matrix.of(expression(rna, keys.layer), columns=columns).checked("The RNA matrix")
+    keys.parser.require_controls(obs[keys.perturbation_key])
     codes, conditions = _read_conditions(obs, keys)
-    if conditions[0]:
-        keys.parser.require_controls(encode(obs[keys.perturbation_key])[1])
-    _require_known_controls(obs, keys)
     for key in keys.cell_type_keys:
         encode(obs[key])
     numbers = {key: _numbers(obs[key]) for key in keys.continuous_covariate_keys}
@@ -50,7 +48,7 @@ def learn_schema(data: Data, keys: Keys) -> Schema:
         _require_unconfounded(obs[key], codes, schema)
     if keys.protein_modality is None and keys.protein_obsm_key is None:
         return schema
-    schema = replace(schema, proteins=list(dict.fromkeys(_protein_source(data, keys)[1].astype(str))))
+    schema = replace(schema, proteins=list(dict.fromkeys(find_proteins(data, keys)[1].astype(str))))
     proteins = _read_proteins(data, schema, matrix.rows)
     if not proteins.totals.any():
         raise ValueError("No cell has a protein count. Leave the proteins out of the setup call.")
@@ -65,7 +63,7 @@ def read_cells(data: Data, schema: Schema, indices: Any = None) -> Cells:
     obs = observations(data, keys.rna_modality, keys.covariates, optional=keys.labels)
     obs = obs if indices is None else obs.iloc[rows]
     # A prediction has no layers, and may be read back.
-    layer = None if "scvi_perturb" in rna.uns and keys.layer not in rna.layers else keys.layer
+    layer = None if RECORD in rna.uns and keys.layer not in rna.layers else keys.layer
     columns = match_features(rna.var_names, schema.genes, "gene")
     matrix = Matrix.of(expression(rna, layer), rows, columns).checked("The RNA matrix", schema.scale)
     _require_same_scale(matrix, schema)
@@ -96,7 +94,9 @@ def control_rows(data: Data, keys: Keys) -> np.ndarray:
     """The positions of the unperturbed cells."""
     obs = observations(data, keys.rna_modality, optional=keys.labels)
     codes, conditions = _read_conditions(obs, keys)
-    return np.flatnonzero(np.array([not condition for condition in conditions])[codes])
+    if () not in conditions:
+        raise ValueError("The model's data has no control cells. Pass unperturbed cells.")
+    return np.flatnonzero(codes == conditions.index(()))
 
 
 def require_known_parts(conditions: Sequence[Condition], schema: Schema) -> None:
@@ -122,12 +122,6 @@ def _read_conditions(obs: pd.DataFrame, keys: Keys) -> tuple[np.ndarray, list[Co
         return np.zeros(len(obs), np.int64), [()]
     doses = None if keys.dose_key is None else obs.get(keys.dose_key, pd.Series(np.nan, obs.index))
     return keys.parser.read(obs[keys.perturbation_key], doses)
-
-
-def _require_known_controls(obs: pd.DataFrame, keys: Keys) -> None:
-    """A mistyped name among several would turn those controls into a perturbation."""
-    if len(keys.controls) > 1:
-        keys.parser.require_controls(encode(obs[keys.perturbation_key])[1])
 
 
 def _numbers(column: pd.Series) -> np.ndarray:
@@ -171,31 +165,8 @@ def _require_unconfounded(column: pd.Series, codes: np.ndarray, schema: Schema) 
         )
 
 
-def _protein_source(data: Data, keys: Keys) -> tuple[Any, pd.Index, np.ndarray]:
-    """The protein matrix, its feature names, and the row of each RNA cell."""
-    rna = modality(data, keys.rna_modality)
-    if keys.protein_modality is not None:
-        adata = modality(data, keys.protein_modality)
-        rows = match_cells(rna.obs_names, adata.obs_names, f"the modality {keys.protein_modality!r}")
-        layer = None if "scvi_perturb" in adata.uns else keys.protein_layer
-        return expression(adata, layer), adata.var_names, rows
-    if keys.protein_obsm_key not in rna.obsm:
-        raise unknown("obsm key", keys.protein_obsm_key, rna.obsm)
-    source = rna.obsm[keys.protein_obsm_key]
-    if isinstance(source, pd.DataFrame):
-        return source, source.columns, np.arange(rna.n_obs)
-    names = range(source.shape[1])
-    if keys.protein_names_uns_key is not None:
-        if keys.protein_names_uns_key not in rna.uns:
-            raise unknown("uns key", keys.protein_names_uns_key, rna.uns)
-        names = rna.uns[keys.protein_names_uns_key]
-        if len(names) != source.shape[1]:
-            raise ValueError(f"There are {len(names)} names for {source.shape[1]} proteins. Give one each.")
-    return source, pd.Index(names), np.arange(rna.n_obs)
-
-
 def _read_proteins(data: Data, schema: Schema, rows: np.ndarray) -> Matrix:
-    source, names, protein_rows = _protein_source(data, schema.keys)
+    source, names, protein_rows = find_proteins(data, schema.keys)
     columns = match_features(names, schema.proteins, "protein")
     proteins = read_proteins(source, protein_rows[rows], columns, require_counts=True)
     return without_zero_cells(proteins) if schema.zeros_are_unmeasured else proteins

@@ -1,11 +1,13 @@
 """A schema as an scvi-tools registry, which is what gets saved and what `view_anndata_setup` shows."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
+from anndata import AnnData
 from rich.markup import escape
 from rich.table import Table
-from scvi.data import AnnDataManager, AnnDataManagerValidationCheck
+from scvi.data import AnnDataManager
 from scvi.data.fields import BaseAnnDataField
 
 from ._locate import Data, modality
@@ -13,7 +15,6 @@ from ._messages import listing
 from ._schema import Schema
 
 FORMAT_VERSION = 1
-_SETUP_KEYS = ("model_name", "setup_method_name", "setup_args")
 
 
 @dataclass
@@ -77,27 +78,40 @@ def _fields(data: Data, schema: Schema) -> list[SchemaField]:
     return fields
 
 
-def make_manager(
-    data: Data, schema: Schema, setup: dict[str, Any], store: dict[str, AnnDataManager]
-) -> AnnDataManager:
+def key_of(data: Data) -> str:
+    """What a model class's store knows an object by. The store keeps it alive, so this stays unique."""
+    return str(id(data))
+
+
+class _Manager(AnnDataManager):
+    """Knows its data by identity and writes nothing to it, so views stay views and files stay on disk."""
+
+    @property
+    def adata_uuid(self) -> str:
+        return key_of(self.adata)
+
+    def validate(self) -> None:
+        """There are no codes for another model to have overwritten."""
+
+
+def make_manager(data: Data, schema: Schema, setup: dict[str, Any]) -> AnnDataManager:
     """Register checked data. `setup` is a registry, or what `_get_setup_method_args` returned."""
-    if data.is_view:
-        # scvi-tools' identifiers cannot be written to a view. It turns views into copies in this way too.
-        data._init_as_actual(data.copy())
-    # A copy of registered data carries its identifier, and would displace it in the model class's store.
-    holder = store.get(data.uns.get("_scvi_uuid"))
-    if holder is not None and holder.adata is not data:
-        del data.uns["_scvi_uuid"]
-    manager = AnnDataManager(
+    arguments = {name: _built_in(value) for name, value in setup["setup_args"].items()}
+    manager = _Manager(
         _fields(data, schema),
-        {key: setup[key] for key in _SETUP_KEYS}
-        | {"schema": schema.to_dict(), "format_version": FORMAT_VERSION},
-        AnnDataManagerValidationCheck(check_fully_paired_mudata=False),
+        {key: setup[key] for key in ("model_name", "setup_method_name")}
+        | {"setup_args": arguments, "schema": schema.to_dict(), "format_version": FORMAT_VERSION},
     )
-    manager.register_fields(data)
+    manager.register_fields(AnnData())  # This stand-in takes scvi-tools' marks.
+    manager.adata = data
     n_cells = modality(data, schema.keys.rna_modality).n_obs
     manager.registry["field_registries"]["X"]["summary_stats"]["n_cells"] = n_cells
     return manager
+
+
+def _built_in(value: Any) -> Any:
+    """An argument without pandas objects, whose pickles do not open under another version."""
+    return value.tolist() if hasattr(value, "tolist") else deepcopy(value)
 
 
 def schema_of(registry: dict[str, Any]) -> Schema:

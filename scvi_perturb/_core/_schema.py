@@ -7,6 +7,18 @@ from typing import Any
 from ._labels import Condition, LabelParser, as_list
 from ._scales import Scale
 
+RECORD = "scvi_perturb"
+"""The entry of ``uns`` in which a prediction describes itself."""
+RECORDED_KEYS = (
+    "perturbation_key",
+    "separator",
+    "dose_key",
+    "layer",
+    "protein_layer",
+    "protein_obsm_key",
+    "protein_names_uns_key",
+)
+
 
 @dataclass(frozen=True)
 class Keys:
@@ -61,6 +73,11 @@ class Keys:
         """The columns that say how a cell was perturbed."""
         return [key for key in (self.perturbation_key, self.dose_key) if key is not None]
 
+    def record(self) -> dict[str, Any]:
+        """What a prediction records of these keys, so that it can be scored without them."""
+        given = {name: value for name in RECORDED_KEYS if (value := getattr(self, name)) is not None}
+        return given | {"control": list(self.controls)}
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -91,11 +108,11 @@ class Schema:
 
     def label(self, condition: Condition) -> str:
         """The canonical label of a condition."""
-        return (self.keys.separator or "").join(part for part, _ in condition) or self.keys.controls[0]
+        return self.keys.parser.label(condition)
 
     def dose_label(self, condition: Condition) -> str:
         """The doses of a condition, in the order of its canonical label."""
-        return (self.keys.separator or "").join(f"{dose:.12g}" for _, dose in condition) or "0"
+        return self.keys.parser.dose_label(condition)
 
     def to_dict(self) -> dict[str, Any]:
         """Built-in types only, so that a saved model depends on no class."""
@@ -104,4 +121,5 @@ class Schema:
     @classmethod
     def from_dict(cls, state: dict[str, Any]) -> "Schema":
         """The inverse of :meth:`to_dict`."""
-        return cls(**state | {"keys": Keys(**state["keys"])})
+        arguments: dict[str, Any] = state | {"keys": Keys(**state["keys"])}
+        return cls(**arguments)

@@ -7,10 +7,13 @@ from typing import Any
 
 import pandas as pd
 import torch
-from scvi.train import TrainRunner
+from scvi.train import Trainer, TrainRunner
 
 from ._base_model import PerturbationModel
 from ._cells import Cells
+from ._labels import as_list
+from ._locate import fingerprint
+from ._quiet import quiet
 from ._splitting import CellSplitter
 from ._training_plan import OneCycleTrainingPlan
 
@@ -86,16 +89,19 @@ class TrainingMixin(PerturbationModel):
         plan = self._make_plan(splitter, max_epochs * splitter.steps_per_epoch, **plan_kwargs or {})
         defaults = {
             "check_val_every_n_epoch": ceil(max_epochs / 15),
-            "limit_val_batches": 1.0 if splitter.n_val else 0,
+            "limit_val_batches": None if splitter.n_val else 0,
             "log_every_n_steps": 1,
             "use_distributed_sampler": False,
         }
-        runner = TrainRunner(
-            self, plan, splitter, max_epochs, accelerator, devices, **defaults | trainer_kwargs
-        )
+        options = defaults | trainer_kwargs | {"callbacks": as_list(trainer_kwargs.get("callbacks"))}
+        with quiet(*() if options.get("early_stopping") else ["early_stopping was automatically disabled"]):
+            if "strategy" in options and "log_save_dir" not in options:
+                # Under DDP scvi-tools would write its history to the working directory.
+                options.setdefault("logger", Trainer("cpu", 1).logger)
+            runner = TrainRunner(self, plan, splitter, max_epochs, accelerator, devices, **options)
         self.module.train()
         try:
-            with _matmul_precision(matmul_precision):
+            with _matmul_precision(matmul_precision), quiet():
                 runner.trainer.fit(plan, datamodule=splitter)
         except BaseException as error:
             self.module.eval()
@@ -113,7 +119,7 @@ class TrainingMixin(PerturbationModel):
         keys = self._schema.keys
         if not cells.is_control.any() or (cells.is_control.all() and len(self._schema.conditions) > 1):
             raise ValueError(
-                f"Training needs both control and perturbed cells, labelled in obs[{keys.perturbation_key!r}]. "
+                f"Training needs both control and perturbed cells in obs[{keys.perturbation_key!r}]. "
                 "Load the model with its training data."
             )
 
@@ -122,11 +128,12 @@ class TrainingMixin(PerturbationModel):
         self.to_device(runner.device)
         self.is_trained_, self.fitted_ = True, None
         self.train_indices_, self.validation_indices_ = splitter.train_idx, splitter.val_idx
-        self.test_indices_ = splitter.test_idx
+        self.test_indices_, self.split_cells_ = splitter.test_idx, fingerprint(splitter.cells.obs.index)
         self.trainer = runner.trainer
         history = self.history_ or {}
         first_epoch = max((frame.index.max() + 1 for frame in history.values()), default=0)
-        for name, frame in getattr(runner.trainer.logger, "history", {}).items():
+        logged = getattr(runner.trainer.logger, "history", {}) if runner.trainer.is_global_zero else {}
+        for name, frame in logged.items():
             new = frame.astype(float).set_axis(frame.index.astype(int) + first_epoch)
             history[name] = pd.concat([history.get(name), new])
         self.history_ = history

@@ -13,6 +13,7 @@ from scipy.special import softmax
 
 from .._core._labels import as_list
 from .._core._matrix import blocks
+from .._core._quiet import quiet
 
 _N_STATES = 6
 _N_LINEAGES = 3
@@ -185,7 +186,8 @@ def simulate_screen(
     rna = _annotate(counts, "gene", rna_means, design, groups, keys)
     prot = _annotate(_counts(rng, rates), "protein", background + shown * signal, design, groups, keys)
     prot.obs = prot.obs[[]]
-    mdata = MuData({"rna": rna, "prot": prot})
+    with quiet():
+        mdata = MuData({"rna": rna, "prot": prot})
     mdata.obs = rna.obs.copy()
     return mdata
 

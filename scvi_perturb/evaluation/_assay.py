@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._core._locate import Data, expression, match_cells, match_features, modality
+from .._core._locate import Data, expression, match_features, modality
 from .._core._matrix import Matrix, blocks, require_valid
-from .._core._messages import unknown
-from .._core._proteins import read_proteins, without_zero_cells, zeros_are_unmeasured
+from .._core._proteins import find_proteins, read_proteins, without_zero_cells, zeros_are_unmeasured
 from .._core._scales import Scale
 from ._keys import Keys
 
@@ -105,23 +104,21 @@ class Assay:
 
 def locate(data: Data, keys: Keys, *, is_prediction: bool = False) -> dict[Kind, Assay]:
     """Find the RNA and, if there are any, the proteins. A prediction is in X, and may lack proteins."""
-    rna_name, protein_name = keys.modality_names(data)
-    layer, protein_layer = (None, None) if is_prediction else (keys.layer, keys.protein_layer)
-    rna, obsm_key = modality(data, rna_name), keys.protein_expression_obsm_key
-    cells = np.arange(rna.n_obs)
-    matrix = Matrix.of(expression(rna, layer))
+    where = keys.within(data)
+    rna = modality(data, where.rna_modality)
+    if is_prediction:
+        where = replace(where, layer=None, protein_layer=None)
+        has_proteins = where.protein_obsm_key in rna.obsm or where.protein_modality in getattr(
+            data, "mod", ()
+        )
+    else:
+        has_proteins = where.protein_obsm_key is not None or where.protein_modality is not None
+    cells, matrix = np.arange(rna.n_obs), Matrix.of(expression(rna, where.layer))
     found: dict[Kind, Assay] = {
-        "gene": Assay(rna_name or "rna", "gene", rna.var_names.astype(str), matrix, cells)
+        "gene": Assay(where.rna_modality or "rna", "gene", rna.var_names.astype(str), matrix, cells)
     }
-    if protein_name is not None and (protein_name in data.mod or not is_prediction):
-        proteins = modality(data, protein_name)
-        rows = match_cells(rna.obs_names, proteins.obs_names, f"the modality {protein_name!r}")
-        matrix = Matrix.of(expression(proteins, protein_layer), rows)
-        found["protein"] = Assay(protein_name, "protein", proteins.var_names.astype(str), matrix, cells)
-    elif obsm_key in rna.obsm:
-        table = rna.obsm[obsm_key]
-        names = table.columns if isinstance(table, pd.DataFrame) else pd.RangeIndex(table.shape[1])
-        found["protein"] = Assay("protein", "protein", names.astype(str), Matrix.of(table), cells)
-    elif obsm_key is not None and not is_prediction:
-        raise unknown("obsm key", obsm_key, rna.obsm)
+    if has_proteins:
+        source, names, rows = find_proteins(data, where)
+        name = where.protein_modality or "protein"
+        found["protein"] = Assay(name, "protein", names.astype(str), Matrix.of(source, rows), cells)
     return found

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .._core._labels import Condition, as_list
+from .._core._labels import Condition
 from .._core._locate import Data
 from .._core._messages import unknown
 from .._core._scales import Scale
 from ._assay import Assay, locate
-from ._design import Design, dose_of, label_of, require_controls
+from ._design import Design
 from ._keys import Keys
 from ._predicted_scale import predicted_scale
 from ._sample import Sample
@@ -49,10 +49,8 @@ def compare(
 ) -> list[Case]:
     """Check both objects, and list what they share, by modality and then by group."""
     keys = Keys.of(arguments, predicted)
-    truth, guess = Design.of(observed, keys), Design.of(predicted, keys, needs_controls=False)
-    # A subset may lack one of a model's several control labels, but labels typed here must exist.
-    if len(as_list(arguments.get("control"))) > 1:
-        require_controls(truth.obs, keys)
+    truth = Design.of(observed, keys, needs_each_control="control" in arguments)
+    guess = Design.of(predicted, keys, needs_controls=False)
     shared, controls = _shared_conditions(guess, truth), truth.all_controls
     references, cases = locate(observed, keys), []
     for kind, assay in locate(predicted, keys, is_prediction=True).items():
@@ -85,8 +83,8 @@ def compare(
 
 
 def _spell(condition: Condition, keys: Keys) -> dict[str, Any]:
-    dose = {} if keys.dose_key is None else {"dose": dose_of(condition, keys)}
-    return {"perturbation": label_of(condition, keys), **dose}
+    dose = {} if keys.dose_key is None else {"dose": keys.parser.dose_label(condition)}
+    return {"perturbation": keys.parser.label(condition), **dose}
 
 
 def _shared_conditions(guess: Design, truth: Design) -> list[tuple[str, Condition]]:

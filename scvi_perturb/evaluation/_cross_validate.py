@@ -11,9 +11,9 @@ from tqdm.auto import tqdm
 
 from .._core._locate import Data
 from .._core._messages import listing
+from .._core._schema import RECORD
 from ._baselines import COMBINATION_BASELINES, CONTEXT_BASELINES
 from ._evaluate import evaluate
-from ._keys import RECORD
 from ._results import CASE, CEILING, CrossValidation
 from ._splits import Fold, Task
 
@@ -45,7 +45,8 @@ def cross_validate(
         Functions by name, in place of the four that suit the folds.
     setup_kwargs, model_kwargs, train_kwargs, predict_kwargs
         For a model class. Its setup also gets the folds' keys, with `groupby` as `cell_type_key` if it
-        takes one. An ``output`` in `predict_kwargs` applies to the default baselines too.
+        takes one, or else as a covariate. An ``output`` in `predict_kwargs` applies to the default
+        baselines too.
     progress_bar
         Show the progress over folds.
     **evaluate_kwargs
@@ -159,6 +160,10 @@ def _fit_and_predict(cls: Any, options: dict[str, dict[str, Any]], task: Task) -
         "modalities": {role: name for role, name in names if name is not None},
     }
     accepted = inspect.signature(setup).parameters
+    if "cell_type_key" not in accepted:
+        offered["categorical_covariate_keys"] = keys.groupby and [keys.groupby]
+    if keys.dose_key is not None and "dose_key" not in accepted:
+        raise ValueError(f"{cls.__name__} has no doses. Leave out `dose_key`, and put the dose in the label.")
     setup(data, **({name: value for name, value in offered.items() if name in accepted} | options["setup"]))
     model = cls(data, **options["model"])
     try:

@@ -22,14 +22,18 @@ class Design:
     """The positions of each group's cells in each condition. Without `groupby` the one group is "all"."""
 
     @classmethod
-    def of(cls, data: Data, keys: Keys, *, needs_controls: bool = True) -> "Design":
-        """Read and check the labels."""
+    def of(
+        cls, data: Data, keys: Keys, *, needs_controls: bool = True, needs_each_control: bool = False
+    ) -> "Design":
+        """Read and check the labels. A subset may lack one of several control labels."""
         columns = [key for key in (keys.perturbation_key, keys.dose_key, keys.groupby) if key is not None]
         obs = observations(data, keys.modality_names(data)[0], columns)
         labels = obs[keys.perturbation_key]
+        if needs_each_control:
+            keys.parser.require_controls(labels)
         codes, conditions = keys.parser.read(labels, None if keys.dose_key is None else obs[keys.dose_key])
         if needs_controls and CONTROL not in conditions:
-            require_controls(obs, keys)
+            keys.parser.require_controls(labels)
         groups, names = (codes * 0, ["all"]) if keys.groupby is None else encode(obs[keys.groupby])
         found = pd.DataFrame({"group": groups, "code": codes}).groupby(["group", "code"]).indices
         return cls(keys, obs, {(names[g], conditions[c]): rows for (g, c), rows in sorted(found.items())})
@@ -56,18 +60,3 @@ class Design:
                 "from. Add its controls, or remove the group."
             )
         return self.cells[group, CONTROL]
-
-
-def require_controls(obs: pd.DataFrame, keys: Keys) -> None:
-    """Refuse a control label that no cell has: mistyped, it would turn controls into a perturbation."""
-    keys.parser.require_controls(encode(obs[keys.perturbation_key])[1])
-
-
-def label_of(condition: Condition, keys: Keys) -> str:
-    """A condition's label, with its parts sorted."""
-    return (keys.separator or "").join(part for part, _ in condition)
-
-
-def dose_of(condition: Condition, keys: Keys) -> str:
-    """A condition's doses, in the order of its label."""
-    return (keys.separator or "").join(np.format_float_positional(dose, trim="-") for _, dose in condition)

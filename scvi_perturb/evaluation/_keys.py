@@ -6,13 +6,12 @@ from typing import Any
 
 from mudata import MuData
 
+from .._core import _schema
 from .._core._labels import LabelParser
 from .._core._locate import Data
 from .._core._messages import listing, unknown
+from .._core._schema import RECORD, RECORDED_KEYS
 
-RECORD = "scvi_perturb"
-"""The entry of ``uns`` in which a prediction describes itself."""
-_RECORDED = ("perturbation_key", "control", "separator", "dose_key", "layer", "protein_layer")
 _USUAL_NAMES = {"rna_layer": ("rna", "gex"), "protein_layer": ("prot", "adt", "protein")}
 
 
@@ -39,6 +38,8 @@ class Keys:
         Layers of the observed RNA and protein modality, in place of ``X``. A prediction is read from ``X``.
     protein_expression_obsm_key
         Where an AnnData holds its proteins.
+    protein_names_uns_key
+        Where it holds their names, if they are not a DataFrame.
     modalities
         For a MuData, such as ``{"rna_layer": "rna", "protein_layer": "adt"}``. By default, those named
         ``rna`` or ``gex``, and ``prot``, ``adt`` or ``protein``.
@@ -52,6 +53,7 @@ class Keys:
     layer: str | None = None
     protein_layer: str | None = None
     protein_expression_obsm_key: str | None = None
+    protein_names_uns_key: str | None = None
     modalities: Mapping[str, str] | None = None
 
     @classmethod
@@ -63,8 +65,8 @@ class Keys:
                 raise unknown("argument", name, names)
         found: dict[str, Any] = {}
         if predicted is not None and (record := record_of(predicted)):
-            found = {name: record.get(name) for name in _RECORDED}
-            found["protein_expression_obsm_key"] = record.get("protein_obsm_key")
+            found = {name: record.get(name) for name in (*RECORDED_KEYS, "control")}
+            found["protein_expression_obsm_key"] = found.pop("protein_obsm_key")
             if isinstance(predicted, MuData):
                 found["modalities"] = dict(zip(_USUAL_NAMES, predicted.mod, strict=False))
         if "keys" in arguments:
@@ -98,14 +100,21 @@ class Keys:
             )
         return chosen["rna_layer"], chosen.get("protein_layer")
 
-    def record(self) -> dict[str, Any]:
-        """These keys as a prediction records them."""
-        record = {name: getattr(self, name) for name in _RECORDED}
-        record |= {
-            "control": list(self.parser.controls),
-            "protein_obsm_key": self.protein_expression_obsm_key,
-        }
-        return {name: value for name, value in record.items() if value is not None}
+    def within(self, data: Data) -> _schema.Keys:
+        """These keys as a model's setup would hold them for `data`."""
+        rna_name, protein_name = self.modality_names(data)
+        return _schema.Keys(
+            self.perturbation_key,
+            self.parser.controls,
+            self.separator,
+            self.dose_key,
+            self.layer,
+            rna_modality=rna_name,
+            protein_modality=protein_name,
+            protein_layer=self.protein_layer,
+            protein_obsm_key=self.protein_expression_obsm_key,
+            protein_names_uns_key=self.protein_names_uns_key,
+        )
 
 
 def record_of(predicted: Data) -> Mapping[str, Any]:

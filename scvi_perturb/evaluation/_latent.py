@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.decomposition import PCA
 
 from .._core._matrix import blocks
+from .._core._quiet import quiet
 from ._assay import Assay
 
 Space = tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]
@@ -35,7 +36,7 @@ def _scvi(assay: Assay, seed: int) -> Space:
     if matrix.scale == "log values":
         raise ValueError("SCVI needs counts, and these cannot be recovered. Pass counts, or space='pca'.")
     adata = AnnData(sparse.vstack([sparse.csr_matrix(matrix.values(run)) for run in blocks(*matrix.shape)]))
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), quiet():
         torch.manual_seed(seed)
         SCVI.setup_anndata(adata)
         model = SCVI(adata, n_latent=32, gene_likelihood="nb")

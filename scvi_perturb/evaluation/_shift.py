@@ -13,10 +13,11 @@ from .._core._labels import Condition
 from .._core._locate import Data
 from .._core._matrix import blocks
 from .._core._messages import unknown
+from .._core._quiet import quiet
 from .._core._scales import relog
+from .._core._schema import RECORD
 from ._assay import Assay
 from ._design import CONTROL
-from ._keys import RECORD
 from ._sample import Sample
 from ._splits import Task
 
@@ -96,7 +97,8 @@ def _assemble(task: Task, cells: np.ndarray, matrices: dict[Any, sparse.csr_matr
             rna.obsm[keys.protein_expression_obsm_key] = table
         else:
             modalities[protein_name] = AnnData(table, obs.copy())
-    predicted = rna if rna_name is None else MuData(modalities)
+    with quiet():
+        predicted = rna if rna_name is None else MuData(modalities)
     predicted.obs = rna.obs.copy()
     for holder in (predicted, *modalities.values()):
         holder.uns[RECORD] = dict(record)

@@ -12,8 +12,9 @@ from mudata import MuData
 from .._core._labels import Condition, as_list, as_text
 from .._core._locate import Data, match_cells, modality
 from .._core._messages import unknown
+from .._core._quiet import quiet
 from ._assay import Assay, Kind, locate
-from ._design import CONTROL, Design, dose_of, label_of, require_controls
+from ._design import CONTROL, Design
 from ._keys import Keys
 
 
@@ -40,12 +41,12 @@ class Task:
     @property
     def perturbations(self) -> list[str]:
         """The labels to predict."""
-        return [label_of(condition, self.keys) for condition in self.conditions]
+        return [self.keys.parser.label(condition) for condition in self.conditions]
 
     @property
     def doses(self) -> list[str] | None:
         """The dose of each, if the data has doses."""
-        return None if self.keys.dose_key is None else [dose_of(c, self.keys) for c in self.conditions]
+        return None if self.keys.dose_key is None else [*map(self.keys.parser.dose_label, self.conditions)]
 
     @cached_property
     def _design(self) -> Design:
@@ -60,7 +61,7 @@ class Task:
         """How cells on the scale of the training data describe themselves."""
         names = {"gene": "scale", "protein": "protein_scale"}
         scales = {names[kind]: assay.matrix.scale for kind, assay in self._assays.items()}
-        return self.keys.record() | scales | {"output": output}
+        return self.keys.within(self.train).record() | scales | {"output": output}
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,8 @@ class Fold:
             paired = match_cells(source.obs_names, proteins.obs_names, f"the modality {protein_name!r}")[rows]
             layer = self.keys.protein_layer if values_in_x else None
             modalities[protein_name] = _copy(proteins, paired[paired >= 0], layer)
-        return MuData(modalities)
+        with quiet():
+            return MuData(modalities)
 
 
 def _copy(adata: AnnData, rows: np.ndarray, layer: str | None) -> AnnData:
@@ -240,7 +242,7 @@ def hold_out_combinations(
     ['A+B']
     """
     design = _read(data, {"separator": "+"} | keys, n_query)
-    labels = {condition: label_of(condition, design.keys) for _, condition in design.perturbed}
+    labels = {condition: design.keys.parser.label(condition) for _, condition in design.perturbed}
     singles = {label for condition, label in labels.items() if len(condition) == 1}
     measured = sorted({label for condition, label in labels.items() if len(condition) > 1})
     if combinations is None:
@@ -269,8 +271,6 @@ def hold_out_combinations(
 def _read(data: Data, arguments: dict[str, Any], n_query: int | None) -> Design:
     if n_query is not None and n_query < 1:
         raise ValueError(f"`n_query` must be at least 1, or None for all controls, not {n_query}.")
-    design = Design.of(data, Keys.of(arguments))
-    if len(design.keys.parser.controls) > 1:
-        require_controls(design.obs, design.keys)
+    design = Design.of(data, Keys.of(arguments), needs_each_control=True)
     locate(data, design.keys)  # A wrong layer or modality is refused now, not in the first fold.
     return design

@@ -20,6 +20,10 @@ CALLS = [
     ("train", None, lambda s: s.model.train(**s.train_kwargs)),
     ("predict", "predicted", lambda s: s.model.predict(s.query, s.labels)),
     ("predict_profiles", None, lambda s: s.model.predict_profiles(s.query, s.labels)),
+    ("get_latent_representation", None, lambda s: s.model.get_latent_representation()),
+    ("get_normalized_expression", None, lambda s: s.model.get_normalized_expression()),
+    ("differential_expression", None, lambda s: s.model.differential_expression(s.query, s.labels[0])),
+    ("get_confidence", None, lambda s: s.model.get_confidence(s.query, s.labels)),
     ("evaluate", None, lambda s: evaluate(s.predicted, s.observed)),
     (
         "cross_validate, one fold",
@@ -35,7 +39,13 @@ CALLS = [
     ("save", None, lambda s: s.model.save(s.folder / "model")),
     ("load", None, lambda s: s.cls.load(s.folder / "model")),
 ]
-OWN_CALLS = {"SCPRAM": [], "MultiCPA": []}
+OWN_CALLS = {
+    "SCPRAM": [("get_borrowed", None, lambda s: s.model.get_borrowed(s.query))],
+    "MultiCPA": [
+        ("rank_perturbations", None, lambda s: s.model.rank_perturbations(synergy=True)),
+        ("get_disentanglement", None, lambda s: s.model.get_disentanglement()),
+    ],
+}
 
 
 def _start(name: str, folder: Path, quick: bool, **sizes: int) -> SimpleNamespace:

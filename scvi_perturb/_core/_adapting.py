@@ -54,7 +54,10 @@ class AdaptingMixin(TrainingMixin):
 
     def _make_plan(self, splitter: CellSplitter, n_steps: int, **kwargs: Any) -> OneCycleTrainingPlan:
         if self.reference_ is None:
-            return self._new_plan(splitter, n_steps, **kwargs)
+            # Like a prior, weight decay counts for less as the data grows.
+            return self._new_plan(
+                splitter, n_steps, **{"weight_decay": min(1600 / splitter.n_train, 2)} | kwargs
+            )
         return NewCategoryPlan(self.module, n_steps, self.reference_["n_known"], **kwargs)
 
     def _require_labels(self, cells: Cells) -> None:

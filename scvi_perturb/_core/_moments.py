@@ -41,7 +41,7 @@ class MomentsMixin(PredictionMixin):
         """Each cell's counting variance, on the scale of `_expected`."""
         px, py = response.px, response.py
         rna = px.mu_variance if self._schema.scale == "log values" else px.variance
-        rna = rna * (self._schema.totals[1] / px.mu.sum(1, keepdim=True).clamp(min=1.0)).square()
+        rna = rna * (self._schema.depth / px.mu.sum(1, keepdim=True).clamp(min=1.0)).square()
         if py is None:
             return rna
         squares = torch.lerp(py.mu2.square(), py.mu1.square(), py.mixture_probs) * (1 + 1 / py.theta1)

@@ -60,7 +60,7 @@ class PosteriorMixin(PerturbationModel):
         batch_key = self._schema.keys.batch_key
         if batch_key is None and transform_batch is not None:
             raise ValueError("This model has no batches. Leave out `transform_batch`.")
-        codes = [
+        codes: list[Tensor | None] = [
             self._covariate_tensors({str(batch_key): batch}, 1)["categories"][0, 0]
             for batch in as_list(transform_batch)
         ]

@@ -160,7 +160,7 @@ class PredictionMixin(PerturbationModel):
 
         Returns
         -------
-        One row a perturbation. ``table["rna"]`` is normalised to the median training cell's total and is
+        One row a perturbation. ``table["rna"]`` is normalised to the median training cell's count and is
         not logged; ``table["protein"]`` is counts. Ask for the control too, and compare with that row.
         """
         cells = self._query(adata, indices, n_cells)

@@ -35,11 +35,13 @@ def learn_schema(data: Data, keys: Keys) -> Schema:
     totals = matrix.totals[matrix.totals > 0]
     if not len(totals):
         raise ValueError("The RNA matrix is all zero. Pass the counts, in X or through `layer`.")
+    counts = matrix.totals if matrix.units is None else np.rint(matrix.totals / matrix.units)
     schema = Schema(
         keys=keys,
         genes=genes,
         scale=matrix.scale,
         totals=(float(totals.min()), float(np.median(totals)), float(totals.max())),
+        depth=float(np.median(counts[counts > 0])),
         conditions=conditions,
         categories={key: encode(obs[key])[1] for key in keys.categorical},
         moments={key: (float(x.mean()), float(x.std()) or 1.0) for key, x in numbers.items()},

@@ -12,7 +12,7 @@ from torch import Tensor
 from ._schema import Schema
 
 MOST_TRUSTED_ERROR = 0.5
-MOST_TRUSTED_DISTANCE = 1.45
+MOST_TRUSTED_DISTANCE = 1.4
 
 
 class Verdict(NamedTuple):
@@ -50,8 +50,8 @@ def shares(values: Tensor) -> Tensor:
 
 
 def normalised(px: Any, schema: Schema) -> Tensor:
-    """Expected expression at the median training cell's total."""
-    return shares(px.mu) * schema.totals[1]
+    """Expected expression at the median training cell's count."""
+    return shares(px.mu) * schema.depth
 
 
 def misfit(x: Tensor, px: Any, schema: Schema) -> Tensor:

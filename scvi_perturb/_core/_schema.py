@@ -88,6 +88,8 @@ class Schema:
     scale: Scale
     totals: tuple[float, float, float]
     """The lowest, median and highest total of a cell's unlogged values."""
+    depth: float
+    """The median total count, which profiles are normalised to, however the input was normalised."""
     conditions: list[Condition]
     """Those measured, sorted, so the control comes first."""
     categories: dict[str, list[str]]

@@ -10,8 +10,10 @@ import mudata
 import pooch
 
 from .._core._locate import Data
+from .._core._quiet import quiet
 
 
+@quiet()
 def load(name: str, url: str, prepare: Callable[[Data], Data]) -> Data:
     """Read `name` from the cache, after downloading and preparing it if it is not there."""
     folder = Path(os.environ.get("SCVI_PERTURB_DATA") or pooch.os_cache("scvi_perturb")).expanduser()

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from .._core._locate import Data, observations
 from .._core._matrix import Matrix, blocks
+from .._core._quiet import quiet
 from ._cache import load
 
 URLS = {
@@ -148,6 +149,7 @@ def norman_2019(n_genes: int | None = 2000) -> AnnData:
     return _study("norman2019.h5ad", prepare, n_genes)
 
 
+@quiet()
 def _study(name: str, prepare: Callable[[Data], Data], n_genes: int | None) -> Data:
     if n_genes is not None and n_genes < 1:
         raise ValueError(f"`n_genes` must be at least 1, or None for all, not {n_genes}.")

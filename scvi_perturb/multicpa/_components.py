@@ -84,8 +84,8 @@ class ProteinDecoder(nn.Module):
         batch = {"categories": tensors["categories"][:, : len(self.prior_by_batch.tables)]}
         batch_effect = self.prior_by_batch(batch | {"continuous": tensors["continuous"][:, :0]})
         prior = Normal(self.prior_loc + batch_effect, self.prior_log_std.exp(), validate_args=False)
-        # Outside training the background is its expectation, so that expected values are not random.
-        drawn = log_background.rsample() if self.training else loc + log_background.variance / 2
+        # Outside training the background is its median, so that expected values are not random.
+        drawn = log_background.rsample() if self.training else loc
         background = drawn.clamp(max=15).exp()
         foreground = background * (1 + excess.clamp(max=15).exp())
         return {
@@ -100,9 +100,10 @@ class Adversary(nn.Module):
     def __init__(self, n_latent: int, n_perturbations: int, n_categories: Sequence[int]) -> None:
         super().__init__()
         self.sizes = [n_perturbations, *n_categories]
-        self.network = nn.Sequential(nn.Linear(n_latent, 64), nn.SiLU(), nn.Linear(64, sum(self.sizes)))
+        head = nn.Linear(64, sum(self.sizes))
         # Most perturbations are absent from most cells.
-        self.network[-1].bias.data[:n_perturbations] = -torch.tensor(float(n_perturbations)).log()
+        head.bias.data[:n_perturbations] = -torch.tensor(float(n_perturbations)).log()
+        self.network = nn.Sequential(nn.Linear(n_latent, 64), nn.SiLU(), head)
 
     def labels(self, tensors: Tensors) -> Tensor:
         """What there is to guess: a 0 or 1 for each perturbation and category."""

@@ -113,6 +113,7 @@ class ExplainingMixin(CompositionMixin, PosteriorMixin):
         -------
         A row for the perturbation and for each categorical covariate, with the cross-validated balanced
         accuracy of a logistic regression. ``basal`` should be near ``chance``, and ``composed`` far above.
+        The labels were regressed out of the training cells' states, so other cells are the stricter test.
         """
         cells = self._measured(adata, indices).at_most(_CELLS_FOR_CLASSIFIERS)
 

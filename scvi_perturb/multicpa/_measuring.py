@@ -53,7 +53,7 @@ def _measure(
 def measure_rna(cells: Cells, codes: np.ndarray) -> Measured:
     """Means of cells normalised to the median total."""
     rna = cells.rna
-    scales = cells.schema.totals[1] / np.maximum(rna.totals, 1e-12)
+    scales = cells.schema.depth / np.maximum(rna.totals, 1e-12)
     return _measure(rna.unlogged, rna.shape[1], np.where(rna.totals > 0, codes, -1), scales)
 
 

@@ -45,7 +45,7 @@ class MultiCPAModule(PerturbationModule):
         self.has_experts = fusion == "poe" and n_proteins > 0
         # One more protein input says whether the cell's proteins were measured.
         widths = [n_genes, n_proteins + 1] if n_proteins else [n_genes]
-        self.encoders = torch.nn.ModuleList(
+        self.encoders: Any = torch.nn.ModuleList(
             Encoder(width, n_hidden, n_latent, n_layers, dropout_rate)
             for width in (widths if self.has_experts else [sum(widths)])
         )

@@ -44,7 +44,7 @@ class RankingMixin(CompositionMixin):
             # The target's own label may be one that the model does not know.
             cells = read_cells(target, replace(schema, keys=replace(schema.keys, perturbation_key="")))
             means = measure_rna(cells, np.zeros(len(cells), int)).means[0].numpy()
-        return np.log1p(means * schema.totals[1] / max(means.sum(), 1e-12))
+        return np.log1p(means * schema.depth / max(means.sum(), 1e-12))
 
     def rank_perturbations(
         self,

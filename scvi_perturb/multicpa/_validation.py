@@ -22,7 +22,7 @@ def counterfactual_error(module: MultiCPAModule, perturbed: Cells, controls: Cel
     for rows, tensors in zip(perturbed.runs(), perturbed.batches(device), strict=True):
         x = tensors["X"]
         z = basal[(rows.start + torch.arange(len(x), device=device)) % len(basal)]
-        observed = shares(x.expm1() if schema.scale == "log values" else x) * schema.totals[1]
+        observed = shares(x.expm1() if schema.scale == "log values" else x) * schema.depth
         scale = 1 + observed.mean(0) if scale is None else scale
         for i, doses in enumerate([tensors["doses"], 0 * tensors["doses"]]):
             px = module.generative(z, module.likelihood.log_library(x), tensors | {"doses": doses})["px"]

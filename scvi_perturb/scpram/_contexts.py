@@ -39,7 +39,8 @@ def find_contexts(labels: pd.DataFrame, controls: np.ndarray, perturbed: np.ndar
 
     Groups that are too small are pooled by dropping the last column, then the one before it.
     """
-    keys, found = list(labels), []
+    keys = list(labels)
+    found: list[Context] = []
     rows = np.concatenate([controls, perturbed])
     for depth in range(len(keys), -1, -1):
         cells = labels.iloc[rows]

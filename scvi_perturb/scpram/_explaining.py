@@ -122,7 +122,7 @@ class ExplainingMixin(AttentionMixin, PosteriorMixin):
 
     @torch.no_grad()
     def decode(self, latent: Any, covariates: dict[str, Any] | None = None) -> pd.DataFrame:
-        """The expression at any latent points, normalised to the median training cell's total.
+        """The expression at any latent points, normalised to the median training cell's count.
 
         Parameters
         ----------
@@ -138,4 +138,4 @@ class ExplainingMixin(AttentionMixin, PosteriorMixin):
         log_library = self.module.likelihood.typical_library.expand(len(z), 1)
         px = self.module.generative(z, log_library, self._covariate_tensors(covariates or {}, len(z)))["px"]
         index = latent.index if isinstance(latent, pd.DataFrame) else None
-        return pd.DataFrame(px.scale.cpu().numpy() * self._schema.totals[1], index, self._schema.genes)
+        return pd.DataFrame(px.scale.cpu().numpy() * self._schema.depth, index, self._schema.genes)

@@ -1,5 +1,6 @@
 """After the VAE is trained: pair cells for each perturbation, and calibrate the expected error."""
 
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,15 @@ from torch import Tensor
 
 from .._core._cells import Cells
 from .._core._neighbours import spacing
+from .._core._responses import normalised
 from ._contexts import context_labels, find_contexts, thin
 from ._errors import ErrorModel
 from ._holdout import choose_attention, global_shift, holdout_groups
 from ._module import SCPRAMModule
 from ._pairs import N_DEPTHS, Pairs, pair_cells
 from ._transport import Transport
+
+_CELLS_FOR_COMPONENTS = 400
 
 
 def encode_states(module: SCPRAMModule, cells: Cells) -> Tensor:
@@ -23,6 +27,22 @@ def encode_states(module: SCPRAMModule, cells: Cells) -> Tensor:
     states = torch.cat([torch.cat([e["qz"].loc, e["log_library"]], dim=1) for e in encoded])
     totals = np.where(cells.rna.totals > 0, cells.rna.totals, cells.schema.totals[1])
     return torch.cat([states, states.new_tensor(totals).log()[:, None]], dim=1)
+
+
+def denoised_components(module: SCPRAMModule, cells: Cells, states: Tensor) -> Tensor:
+    """The principal components of the cells' decoded log expression, all in one batch."""
+    reference = cells.covariates(slice(1))
+
+    def decode(rows: Tensor) -> Tensor:
+        tensors = {name: x.to(states.device).expand(len(rows), -1) for name, x in reference.items()}
+        px = module.generative(rows[:, :-N_DEPTHS], module.likelihood.typical_library, tensors)["px"]
+        return normalised(px, cells.schema).log1p()
+
+    some = decode(states[:: ceil(len(states) / _CELLS_FOR_COMPONENTS)])
+    some -= some.mean(0)
+    loadings = torch.linalg.eigh(some @ some.T).eigenvectors[:, -states.shape[1] :].T @ some
+    axes = torch.nn.functional.normalize(loadings).T
+    return torch.cat([decode(states[rows]) @ axes for rows in cells.runs()])
 
 
 def fit_pairs(module: SCPRAMModule, cells: Cells, method: Transport) -> dict[str, Any]:
@@ -42,9 +62,10 @@ def fit_pairs(module: SCPRAMModule, cells: Cells, method: Transport) -> dict[str
         np.concatenate([np.r_[c.controls, c.perturbed] for found in contexts.values() for c in found])
     )
     encoded = encode_states(module, cells.subset(needed))
+    expression = None if len(labels.columns) else denoised_components(module, cells.subset(needed), encoded)
     names, fitted = cells.obs.index.astype(str), {}
     for perturbation, found in contexts.items():
-        paired = [pair_cells(encoded, context.within(needed), method) for context in found]
+        paired = [pair_cells(encoded, expression, context.within(needed), method) for context in found]
         rows, partners = (needed[np.concatenate([p[i] for p in paired])] for i in (0, 1))
         keys, shifts = encoded[np.searchsorted(needed, rows), :-N_DEPTHS], torch.cat([p[2] for p in paired])
         codes = holdout_groups(keys, labels.iloc[rows], labels.iloc[controls])

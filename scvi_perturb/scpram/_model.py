@@ -59,7 +59,7 @@ class SCPRAM(ExplainingMixin, DifferentialMixin, ConfidenceMixin, AdaptingMixin)
 
     module: SCPRAMModule
     _batch_size = 128
-    _passes_factor = 1100
+    _passes_factor = 1600
 
     def __init__(
         self,
@@ -82,9 +82,7 @@ class SCPRAM(ExplainingMixin, DifferentialMixin, ConfidenceMixin, AdaptingMixin)
         self.init_params_ = self._get_init_params(locals())
 
     def _new_plan(self, splitter: CellSplitter, n_steps: int, **kwargs: Any) -> OneCycleTrainingPlan:
-        # Like a prior, weight decay counts for less as the data grows.
-        defaults = {"weight_decay": min(1600 / splitter.n_train, 2.0), "kl_weight": 0.5}
-        return OneCycleTrainingPlan(self.module, n_steps, **defaults | kwargs)
+        return OneCycleTrainingPlan(self.module, n_steps, **{"kl_weight": 0.5} | kwargs)
 
     @classmethod
     def setup_anndata(

@@ -11,7 +11,7 @@ from torch import Tensor
 from .._core._neighbours import novelty
 from ._attention import attention_weights, most_similar, weighted_sum
 from ._contexts import Context
-from ._transport import Transport, control_masses, transport_plan
+from ._transport import Transport, confirmed_masses, control_masses, transport_plan
 
 N_DEPTHS = 2
 """After its latent coordinates, a state has the cell's log library and the log total of its values."""
@@ -20,13 +20,19 @@ LOCAL_KEYS = 50
 _BLOCK = 1000
 
 
-def pair_cells(states: Tensor, context: Context, method: Transport) -> tuple[np.ndarray, np.ndarray, Tensor]:
+def pair_cells(
+    states: Tensor, expression: Tensor | None, context: Context, method: Transport
+) -> tuple[np.ndarray, np.ndarray, Tensor]:
     """The controls that have counterparts, the likeliest partner of each, and their shifts.
 
     A shift leads to the plan's weighted mean of partners. The context's cells must be in random order.
+    Where there are no labels, `expression` gives a second opinion on which controls have counterparts.
     """
     latent = states[:, :-N_DEPTHS]
     masses = control_masses(latent[context.controls], latent[context.perturbed])
+    if expression is not None:
+        views = [(x[context.controls], x[context.perturbed]) for x in (latent, expression)]
+        masses = confirmed_masses(masses, *views)
     controls, masses = context.controls[(masses > 0).cpu().numpy()], masses[masses > 0]
     n_blocks = min(ceil(max(len(controls), len(context.perturbed)) / _BLOCK), ceil(len(controls) / 100))
     partners, shifts = np.empty_like(controls), -states[controls]
@@ -88,4 +94,4 @@ class Pairs:
     @classmethod
     def from_dict(cls, state: dict[str, Any], device: torch.device) -> "Pairs":
         """The inverse of :meth:`to_dict`."""
-        return cls(**{name: x.to(device) if isinstance(x, Tensor) else x for name, x in state.items()})
+        return cls(**state | {name: x.to(device) for name, x in state.items() if isinstance(x, Tensor)})

@@ -10,9 +10,10 @@ from .._core._neighbours import nearest
 
 Transport = Literal["sinkhorn", "exact"]
 
-_MARGINAL_TOLERANCE = 0.01
+_MARGINAL_TOLERANCE = 0.03  # of any one point's mass
 _VOTES, _NEIGHBOURHOOD = 5, 30
 _LEAST_SUPPORT = 0.4
+_MOST_LOST_FIT = 1.03
 
 
 def transport_plan(
@@ -35,16 +36,20 @@ def transport_plan(
     cost -= cost.amin(1, keepdim=True)
     cost -= cost.amin(0)
     cost /= cost.mean().clamp(min=1e-12)
-    for attempt in range(8 if method == "sinkhorn" else 1):
+    for attempt in range(12 if method == "sinkhorn" else 1):
         if method == "exact":
             plan, log = ot.emd(a, b, cost, numItermax=100_000_000, log=True)
         else:
             plan = ot.sinkhorn(a, b, cost, reg * 2**attempt, numItermax=500, stopThr=1e-5, warn=False)
             log = {}
-        missed = (plan.sum(1) - a).abs().sum() + (plan.sum(0) - b).abs().sum()
-        if missed < _MARGINAL_TOLERANCE and plan.sum(1).min() > 0 and not log.get("warning"):
+        missed = torch.cat([plan.sum(1) / a, plan.sum(0) / b]).sub(1).abs().max()
+        if missed < _MARGINAL_TOLERANCE and not log.get("warning"):
             return plan
     raise ValueError(f"No {method} transport plan converged. Check the training loss, and train again.")
+
+
+def _unshifted(controls: Tensor, perturbed: Tensor, masses: Tensor) -> Tensor:
+    return perturbed - perturbed.mean(0) + masses @ controls / masses.sum()
 
 
 def control_masses(controls: Tensor, perturbed: Tensor) -> Tensor:
@@ -66,6 +71,33 @@ def control_masses(controls: Tensor, perturbed: Tensor) -> Tensor:
     expected = share(neighbourhood[:, 1 : _VOTES + 1]) + 0.02
     # The shift is biased while unmatched controls count towards it, so the two are found in turns.
     for _ in range(3):
-        shift = perturbed.mean(0) - masses @ controls / masses.sum()
-        masses = share(nearest(perturbed - shift, controls, _VOTES)[1]) / expected
-    return masses * (masses >= min(_LEAST_SUPPORT, float(masses.max())))
+        masses = share(nearest(_unshifted(controls, perturbed, masses), controls, _VOTES)[1]) / expected
+    supported = masses >= min(_LEAST_SUPPORT, float(masses.max()))
+    # A few stray pairs in an unmatched population would draw all of its attention.
+    surrounded = supported & (supported[neighbourhood].float().mean(1) >= 0.5)
+    return masses * (surrounded if surrounded.any() else supported)
+
+
+def confirmed_masses(
+    masses: Tensor, latent: tuple[Tensor, Tensor], expression: tuple[Tensor, Tensor]
+) -> Tensor:
+    """Also drop the controls that have no counterpart in expression, if no perturbed cells miss them.
+
+    The latent space can put a cell type between two others, where it wins their votes. Expression does
+    not, but it loses types with a large response of their own. Each view is (controls, perturbed).
+    """
+    kept = (masses > 0) & (control_masses(*expression) > 0)
+    if not kept.any():
+        return masses
+    fewer = torch.zeros_like(masses).masked_scatter(kept, control_masses(latent[0][kept], latent[1]))
+
+    def gap(weights: Tensor) -> Tensor:
+        gaps = [
+            nearest(_unshifted(controls, perturbed, weights), controls[weights > 0], _VOTES)[0]
+            .square()
+            .mean()
+            for controls, perturbed in (latent, expression)
+        ]
+        return gaps[0] * gaps[1]
+
+    return fewer if gap(fewer) <= _MOST_LOST_FIT * gap(masses) else masses

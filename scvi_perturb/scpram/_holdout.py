@@ -15,7 +15,7 @@ from ._attention import attention_weights, most_similar, weighted_sum
 from ._pairs import LOCAL_KEYS, N_DEPTHS, Pairs
 
 _MOST_FOLDS, _CELLS_PER_FOLD, _FEWEST_CELLS = 12, 128, 10
-_WIDTHS = (1, 4, 16)
+_WIDTHS = (1, 4, 16, 32)
 _SHRINKAGES = (0.0, 0.25, 0.5, 1.0)
 
 

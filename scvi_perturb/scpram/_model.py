@@ -59,7 +59,7 @@ class SCPRAM(ExplainingMixin, DifferentialMixin, ConfidenceMixin, AdaptingMixin)
 
     module: SCPRAMModule
     _batch_size = 128
-    _passes_factor = 1600
+    _passes_factor = 1100
 
     def __init__(
         self,

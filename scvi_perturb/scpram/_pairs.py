@@ -16,7 +16,7 @@ from ._transport import Transport, confirmed_masses, control_masses, transport_p
 N_DEPTHS = 2
 """After its latent coordinates, a state has the cell's log library and the log total of its values."""
 
-LOCAL_KEYS = 50
+LOCAL_KEYS = 25
 _BLOCK = 1000
 
 

@@ -63,18 +63,23 @@ class ProteinDecoder(nn.Module):
         self.start = nn.Parameter(torch.zeros(4, n_proteins))
         self.log_theta = nn.Parameter(torch.full((n_proteins,), 2.0))
         self.prior_loc = nn.Parameter(torch.zeros(n_proteins))
-        self.prior_log_std = nn.Parameter(torch.full((n_proteins,), -1.0))
+        self.prior_log_std = nn.Parameter(torch.full((n_proteins,), -2.0))
         self.prior_by_batch = CovariateEmbedding([n_batches] if n_batches else [], 0, n_proteins)
 
     def initialise(self, counts: Tensor) -> None:
-        """Start the background at the dim cells of each protein, and the foreground at the bright ones."""
+        """Start as totalVI does, since the likelihood cannot name the component of a one-peaked protein.
+
+        The prior is the panel's background, and the foreground has the first claim on counts. A protein
+        that is usually dimmer than the panel's background starts as background.
+        """
         logs = (counts + 0.5).log()
-        dim, bright = logs.quantile(logs.new_tensor([0.25, 0.85]), dim=0)
-        # A protein on every cell shows no background of its own, so the panel's is a ceiling.
-        background = dim.clamp(max=dim.median() + 1)
-        excess = (bright - background).clamp(min=1).expm1().log()
-        self.prior_loc.data = background
-        self.start.data = torch.stack([background, torch.full_like(dim, -2.0), excess, torch.zeros_like(dim)])
+        dim, usual, bright = logs.quantile(logs.new_tensor([0.25, 0.5, 0.85]), dim=0)
+        panel = logs.quantile(0.3, dim=1).mean()
+        faint = usual < panel
+        self.prior_loc.data = torch.where(faint, usual, dim.clamp(max=panel))
+        background = self.prior_loc.data - 2.0 * ~faint
+        excess = (bright - background).clamp(min=0.5).expm1().log()
+        self.start.data = torch.stack([background, torch.full_like(dim, -2.0), excess, 4.0 * faint - 2])
 
     def forward(self, latent: Tensor, tensors: Tensors) -> dict[str, object]:
         """The counts' distribution ``py``, and each cell's divergence from the background prior."""

@@ -172,7 +172,9 @@ def test_a_knock_out_leaves_the_other_proteins_alone_and_unstained_cells_are_no_
     calls, denoised = model.get_protein_foreground_probability()["w"] > 0.5, model.get_denoised_protein()["w"]
     assert (calls != knocked_out).mean() > 0.98
     assert denoised[knocked_out].mean() < 1
-    assert denoised[~knocked_out].mean() == pytest.approx(adata.obsm["adt"]["w"][~knocked_out].mean(), rel=0.12)
+    assert denoised[~knocked_out].mean() == pytest.approx(
+        adata.obsm["adt"]["w"][~knocked_out].mean(), rel=0.12
+    )
 
 
 def test_a_confounding_batch_is_not_read_as_an_effect():

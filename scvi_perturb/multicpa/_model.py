@@ -57,7 +57,7 @@ class MultiCPA(
     >>> modalities = {"rna_layer": "rna", "protein_layer": "prot"}
     >>> MultiCPA.setup_mudata(mdata, "perturbation", control="control", modalities=modalities)
     >>> model = MultiCPA(mdata)
-    >>> model.train()
+    >>> model.train(enable_progress_bar=False)
     >>> model.predict(perturbations=["A+B", "C"], n_cells=20).n_obs
     40
     """

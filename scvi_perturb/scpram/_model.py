@@ -52,7 +52,7 @@ class SCPRAM(ExplainingMixin, DifferentialMixin, ConfidenceMixin, AdaptingMixin)
     >>> adata = datasets.simulate_cell_types(n_cells=1000)
     >>> SCPRAM.setup_anndata(adata, "condition", control="control", cell_type_key="cell_type")
     >>> model = SCPRAM(adata)
-    >>> model.train()
+    >>> model.train(enable_progress_bar=False)
     >>> model.predict(n_cells=20).obs["condition"].unique().tolist()
     ['stimulated']
     """

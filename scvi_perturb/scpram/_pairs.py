@@ -94,4 +94,5 @@ class Pairs:
     @classmethod
     def from_dict(cls, state: dict[str, Any], device: torch.device) -> "Pairs":
         """The inverse of :meth:`to_dict`."""
-        return cls(**state | {name: x.to(device) for name, x in state.items() if isinstance(x, Tensor)})
+        moved: dict[str, Any] = {name: x.to(device) for name, x in state.items() if isinstance(x, Tensor)}
+        return cls(**state | moved)

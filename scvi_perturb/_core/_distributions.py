@@ -50,7 +50,6 @@ class GeneNegativeBinomial(NegativeBinomial):
     def __init__(self, log_scale: Tensor, log_library: Tensor, theta: Tensor) -> None:
         self.log_scale, self.log_library, self.gene_theta = log_scale, log_library, theta
         self.theta = theta.expand_as(log_scale)
-        self.on_mps, self._eps = log_scale.device.type == "mps", 1e-8
         # The parent's constructor needs mu, which training never does.
         Distribution.__init__(self, validate_args=False)
 
@@ -63,6 +62,10 @@ class GeneNegativeBinomial(NegativeBinomial):
     def mu(self) -> Tensor:
         """Expected counts."""
         return self.scale * self.log_library.exp()
+
+    def sample(self, sample_shape: Any = None) -> Tensor:
+        """Draw counts, through a parent that has been constructed in full."""
+        return NegativeBinomial(mu=self.mu, theta=self.theta).sample(sample_shape)
 
     def log_prob(self, value: Tensor) -> Tensor:
         """The log probability of whole counts, cells by genes."""

@@ -55,7 +55,7 @@ class PosteriorMixin(PerturbationModel):
     def _denoised(
         self, cells: Cells, transform_batch: Any, batch_size: int | None, of: Callable[[Any], Tensor]
     ) -> np.ndarray:
-        """Something of each cell's decoded posterior mean, averaged over `transform_batch`."""
+        """Something of each cell's tensors and decoded posterior mean, averaged over `transform_batch`."""
         require_room(len(cells), 1, self._schema)
         batch_key = self._schema.keys.batch_key
         if batch_key is None and transform_batch is not None:
@@ -71,7 +71,10 @@ class PosteriorMixin(PerturbationModel):
                 if code is not None:
                     tensors["categories"][:, 0] = code
                 results.append(
-                    of(self.module.generative(inference["qz"].loc, inference["log_library"], tensors))
+                    of(
+                        self.module.generative(inference["qz"].loc, inference["log_library"], tensors)
+                        | tensors
+                    )
                 )
             return torch.stack(results).mean(0)
 

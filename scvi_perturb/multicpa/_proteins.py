@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import pandas as pd
+import torch
+from scvi.distributions import NegativeBinomial
 from torch import Tensor
 
 from .._core._locate import Data
@@ -20,7 +22,7 @@ class ProteinMixin(PosteriorMixin):
         if not known:
             raise ValueError("This model has no proteins. Name them in the setup call, and train again.")
         cells, columns = self._measured(adata, indices), feature_positions(names, known, "protein")
-        values = self._denoised(cells, transform_batch, None, lambda decoded: of(decoded["py"])[:, columns])
+        values = self._denoised(cells, transform_batch, None, lambda decoded: of(decoded)[:, columns])
         return pd.DataFrame(values, cells.obs.index, [known[column] for column in columns])
 
     def get_protein_foreground_probability(
@@ -35,7 +37,7 @@ class ProteinMixin(PosteriorMixin):
         The arguments are as in :meth:`get_normalized_expression`.
         """
         return self._protein_table(
-            adata, indices, transform_batch, protein_list, lambda py: 1 - py.mixture_probs
+            adata, indices, transform_batch, protein_list, lambda decoded: 1 - decoded["py"].mixture_probs
         )
 
     def get_denoised_protein(
@@ -48,10 +50,21 @@ class ProteinMixin(PosteriorMixin):
     ) -> pd.DataFrame:
         """Each cell's expected protein counts: of the foreground alone, unless the background is included.
 
+        Without `transform_batch`, a stained cell's own count is evidence of which component it is in,
+        and an unstained cell is given the likelier one.
         The other arguments are as in :meth:`get_normalized_expression`.
         """
 
-        def expected(py: Any) -> Tensor:
-            return py.mean if include_protein_background else (1 - py.mixture_probs) * py.mu2
+        def expected(decoded: dict[str, Any]) -> Tensor:
+            py, logits = decoded["py"], decoded["py"].mixture_logits
+            if transform_batch is None:
+                dim, bright = (
+                    NegativeBinomial(mu=mu, theta=py.theta1).log_prob(decoded["proteins"])
+                    for mu in (py.mu1, py.mu2)
+                )
+                logits = torch.where(
+                    decoded["has_proteins"][:, None], logits + dim - bright, logits.sign() * 30
+                )
+            return py.mu2.lerp(py.mu1 * include_protein_background, logits.sigmoid())
 
         return self._protein_table(adata, indices, transform_batch, protein_list, expected)

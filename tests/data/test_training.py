@@ -24,6 +24,15 @@ def epochs(model):
     return list(model.history["train_loss"].index)
 
 
+@pytest.fixture
+def _terminal_interrupts():
+    """A test run that was started in the background inherits a SIGINT that is ignored."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.mark.usefixtures("_terminal_interrupts")
 def test_ctrl_c_keeps_the_model_and_works_a_second_time(case, tmp_path):
     model, handler = case.build(case.data.copy()), signal.getsignal(signal.SIGINT)
     callbacks = [AtStep(21, lambda: signal.raise_signal(signal.SIGINT))]

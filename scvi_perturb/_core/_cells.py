@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 import torch
+from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
 
 from ._labels import Condition
@@ -26,6 +27,11 @@ def condition_tensors(conditions: Sequence[Condition], schema: Schema) -> Tensor
         for column, (part, dose) in enumerate(condition):
             parts[row, column], doses[row, column] = position[part], dose / top_doses[part]
     return {"parts": torch.from_numpy(parts), "doses": torch.from_numpy(doses)}
+
+
+def repeated(tensors: Tensors, n_cells: int, device: torch.device) -> Tensors:
+    """One cell's tensors, for each of `n_cells`."""
+    return {name: x.to(device).expand(n_cells, -1) for name, x in tensors.items()}
 
 
 @dataclass(frozen=True)
@@ -100,4 +106,4 @@ class Cells:
     def batches(self, device: torch.device, batch_size: int | None = None) -> Iterator[Tensors]:
         """Every cell once, in order."""
         for rows in self.runs(batch_size):
-            yield {name: tensor.to(device) for name, tensor in self.tensors(rows).items()}
+            yield move_data_to_device(self.tensors(rows), device)

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ._locate import Data
-from ._moments import MomentsMixin, group_cells
+from ._locate import Data, group_cells
+from ._profiles import ProfilesMixin
 from ._requests import read_requests
 from ._responses import verdict_table
 
 
-class ConfidenceMixin(MomentsMixin):
+class ConfidenceMixin(ProfilesMixin):
     """Confidence, without making the predicted cells."""
 
     def get_confidence(
@@ -43,17 +43,16 @@ class ConfidenceMixin(MomentsMixin):
         - ``noise``: the part of that which is the measurement's.
         - ``trusted``: False if the rest is above 0.5, or the request is beyond what calibrated it.
         """
-        cells, requests = (
-            self._query(adata, indices, n_cells),
-            read_requests(self._schema, perturbations, doses),
-        )
-        (codes, groups), n_genes = group_cells(cells.obs, groupby), len(self._schema.genes)
+        cells = self._query(adata, indices, n_cells)
+        requests = read_requests(self._schema, perturbations, doses)
+        codes, groups = group_cells(cells.obs, groupby)
+        n_genes = len(self._schema.genes)
         moments = self._moments(cells, [(), *(request.condition for request in requests)], codes)
         means, sizes = moments.means[..., :n_genes], np.bincount(codes)
         noise = (moments.variances[1:, :, :n_genes] / (1 + means[1:]) ** 2).sum(-1) / sizes
         change = ((np.log1p(means[1:]) - np.log1p(means[0])) ** 2).sum(-1)
         share = np.where(change > 0, noise / (noise + change), 0).ravel()
-        table = verdict_table(moments.verdicts[1:].reshape(-1, 3))
+        table = verdict_table(moments.verdicts[1:])
         table["expected_error"] += share * (1 - table["expected_error"])
         table.insert(2, "noise", share)
         table.index = self._request_index(requests).repeat(len(groups))

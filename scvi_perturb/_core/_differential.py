@@ -7,8 +7,8 @@ import pandas as pd
 from scipy import stats
 
 from ._cells import Cells
-from ._locate import Data
-from ._moments import MomentsMixin, group_cells
+from ._locate import Data, group_cells
+from ._profiles import ProfilesMixin
 from ._requests import read_requests
 
 _PSEUDOCOUNT = 0.1
@@ -16,7 +16,7 @@ _FEWEST_CELLS_OF_A_DONOR = 5
 _TAILS = 5  # degrees of freedom: a model's errors have heavy tails
 
 
-class DifferentialMixin(MomentsMixin):
+class DifferentialMixin(ProfilesMixin):
     """Predicted differential expression."""
 
     def _donors(self, cells: Cells, donor_key: str | None) -> np.ndarray:

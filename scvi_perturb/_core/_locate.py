@@ -9,8 +9,9 @@ import pandas as pd
 from anndata import AnnData
 from mudata import MuData
 
-from ._labels import as_text
+from ._labels import as_text, encode
 from ._messages import listing, unknown
+from ._schema import RECORD
 
 Data: TypeAlias = AnnData | MuData
 
@@ -74,6 +75,15 @@ def _require_agreement(own: pd.Series, parent: pd.Series) -> None:
         )
 
 
+def group_cells(obs: pd.DataFrame, key: str | None) -> tuple[np.ndarray, list[str]]:
+    """Each cell's group and the groups' names; one group if there is no `key`."""
+    if key is None:
+        return np.zeros(len(obs), np.int64), [""]
+    if key not in obs:
+        raise unknown("obs column", key, obs.columns)
+    return encode(obs[key])
+
+
 def expression(adata: AnnData, layer: str | None) -> Any:
     """X or the named layer."""
     if layer is not None and layer not in adata.layers:
@@ -82,6 +92,11 @@ def expression(adata: AnnData, layer: str | None) -> Any:
     if matrix is None or 0 in matrix.shape:
         raise ValueError("The data is empty. Pass at least one cell and one feature, in X or a layer.")
     return matrix
+
+
+def layer_of(adata: AnnData, layer: str | None) -> str | None:
+    """The layer to read. A prediction has no layers, and may be passed back to its model."""
+    return None if RECORD in adata.uns and layer not in adata.layers else layer
 
 
 def match_features(names: pd.Index, wanted: Sequence[str], kind: str) -> np.ndarray:

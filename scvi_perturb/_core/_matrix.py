@@ -94,6 +94,10 @@ class Matrix:
             return sparse.csr_matrix(block, dtype=np.float32)
         return np.ascontiguousarray(block, dtype=np.float32)
 
+    def some(self) -> Any:
+        """Enough evenly spaced cells to tell their scale, as stored."""
+        return self.stored(np.unique(np.linspace(0, len(self.rows) - 1, _CELLS_FOR_DETECTION).astype(int)))
+
     def unlogged(self, cells: np.ndarray | slice) -> Any:
         """These cells without their logarithm, sparse if the source is."""
         block = self.stored(cells)
@@ -111,7 +115,7 @@ class Matrix:
     def checked(self, name: str, expected: Scale | None = None) -> "Matrix":
         """Read every cell once: refuse bad values, and find the scale, units and totals."""
         n_cells = len(self.rows)
-        sample = self.stored(np.unique(np.linspace(0, n_cells - 1, _CELLS_FOR_DETECTION).astype(int)))
+        sample = self.some()
         require_valid(sample, name)
         sample = _nonzero(sample)
         scale = detect_scale(sample, expected)

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from ._base_model import PerturbationModel
-from ._cells import Cells, Tensors
+from ._cells import Cells, Tensors, repeated
 from ._labels import as_list
 from ._locate import Data
 from ._messages import unknown
 from ._predicted import require_room
-from ._reading import read_covariates
+from ._reading import read_covariates, with_covariates
 from ._sampling import seeded
 
 
@@ -43,14 +43,10 @@ class PosteriorMixin(PerturbationModel):
     def _covariate_tensors(self, covariates: dict[str, Any], n_cells: int) -> Tensors:
         """The same covariates for every cell; where none is given, the first category or the mean."""
         schema = self._schema
-        for key in set(covariates) - set(schema.keys.covariates):
-            raise unknown("covariate", key, schema.keys.covariates)
         usual = {key: values[0] for key, values in (schema.categories | schema.moments).items()}
-        arrays = read_covariates(pd.DataFrame(usual | covariates, index=[0]), schema)
-        return {
-            name: torch.tensor(x, device=self.device).expand(n_cells, -1)
-            for name, x in zip(("categories", "continuous"), arrays, strict=True)
-        }
+        obs = with_covariates(pd.DataFrame(usual, index=[0]), covariates, schema)
+        categories, continuous = map(torch.tensor, read_covariates(obs, schema))
+        return repeated({"categories": categories, "continuous": continuous}, n_cells, self.device)
 
     def _denoised(
         self, cells: Cells, transform_batch: Any, batch_size: int | None, of: Callable[[Any], Tensor]
@@ -70,12 +66,8 @@ class PosteriorMixin(PerturbationModel):
             for code in codes or [None]:
                 if code is not None:
                     tensors["categories"][:, 0] = code
-                results.append(
-                    of(
-                        self.module.generative(inference["qz"].loc, inference["log_library"], tensors)
-                        | tensors
-                    )
-                )
+                decoded = self.module.generative(inference["qz"].loc, inference["log_library"], tensors)
+                results.append(of(decoded | tensors))
             return torch.stack(results).mean(0)
 
         return self._collect(cells, batch_size, average)
@@ -138,10 +130,8 @@ class PosteriorMixin(PerturbationModel):
         return_numpy
             Return an array and not a table.
         """
-        cells, genes = (
-            self._measured(adata, indices),
-            feature_positions(gene_list, self._schema.genes, "gene"),
-        )
+        cells = self._measured(adata, indices)
+        genes = feature_positions(gene_list, self._schema.genes, "gene")
         values = self._denoised(
             cells, transform_batch, batch_size, lambda g: g["px"].scale[:, genes] * library_size
         )
@@ -150,9 +140,8 @@ class PosteriorMixin(PerturbationModel):
     def _losses(self, adata: Data | None, indices: Any, batch_size: int | None) -> np.ndarray:
         def terms(tensors: Tensors) -> Tensor:
             losses = self.module(tensors)[2]
-            return torch.stack(
-                [losses.dict_sum(x) for x in (losses.reconstruction_loss, losses.kl_local)], dim=1
-            )
+            parts = [losses.dict_sum(x) for x in (losses.reconstruction_loss, losses.kl_local)]
+            return torch.stack(parts, dim=1)
 
         return self._collect(self._measured(adata, indices), batch_size, terms)
 
@@ -202,6 +191,6 @@ class PosteriorMixin(PerturbationModel):
             return torch.stack(samples, dim=-1).squeeze(-1)
 
         values = self._collect(cells, batch_size, draws)
-        return (
-            {"rna": values[:, :n_genes], "protein": values[:, n_genes:]} if self._schema.proteins else values
-        )
+        if not self._schema.proteins:
+            return values
+        return {"rna": values[:, :n_genes], "protein": values[:, n_genes:]}

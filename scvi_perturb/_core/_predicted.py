@@ -13,9 +13,12 @@ from ._labels import as_text
 from ._locate import Data
 from ._quiet import quiet
 from ._requests import Request
-from ._schema import RECORD, Schema
+from ._schema import RECORD, Keys, Schema
 
 MOST_VALUES = 4_000_000_000
+
+Values = tuple[Any, Sequence[str]]
+"""A matrix of cells, and the names of its features."""
 
 
 def require_room(n_cells: int, n_perturbations: int, schema: Schema) -> None:
@@ -44,16 +47,14 @@ def _writable(column: pd.Series) -> pd.Series:
     return column.astype(object).map(as_text, na_action="ignore").astype("category")
 
 
-def predicted_obs(obs: pd.DataFrame, requests: Sequence[Request], schema: Schema) -> pd.DataFrame:
+def predicted_obs(obs: pd.DataFrame, requests: Sequence[Request], keys: Keys) -> pd.DataFrame:
     """The query's `obs`, once for each request."""
-    keys, n_cells = schema.keys, len(obs)
     own = {str(name): _writable(obs[name]).array for name in obs if not str(name).startswith("_scvi")}
     own["source_cell"] = pd.Categorical(obs.index.astype(str))
-    table = pd.DataFrame(own).iloc[np.tile(np.arange(n_cells), len(requests))]
-    asked = np.repeat(np.arange(len(requests)), n_cells)
-    table[keys.perturbation_key] = _writable(pd.Series([r.label for r in requests]).astype("category")).array[
-        asked
-    ]
+    table = pd.DataFrame(own).iloc[np.tile(np.arange(len(obs)), len(requests))]
+    asked = np.repeat(np.arange(len(requests)), len(obs))
+    labels = pd.Series([request.label for request in requests]).astype("category")
+    table[keys.perturbation_key] = _writable(labels).array[asked]
     suffixes = [as_text(request.label) for request in requests]
     if keys.dose_key is not None:
         table[keys.dose_key] = _writable(pd.Series([r.dose for r in requests])).array[asked]
@@ -62,25 +63,23 @@ def predicted_obs(obs: pd.DataFrame, requests: Sequence[Request], schema: Schema
     return table.set_axis(make_index_unique(names))
 
 
-def assemble(rna: Any, proteins: np.ndarray | None, obs: pd.DataFrame, schema: Schema, output: str) -> Data:
-    """An object of the kind that the model was set up with."""
-    keys = schema.keys
+def assemble(
+    rna: Values, proteins: Values | None, obs: pd.DataFrame, keys: Keys, record: dict[str, Any]
+) -> Data:
+    """An object of the kind that `keys` describe, with `record` in the ``uns`` of each of its parts."""
 
-    def uns() -> dict[str, Any]:
-        return {RECORD: keys.record() | {"scale": schema.scale, "output": output}}
+    def annotated(x: Any, features: Sequence[str]) -> AnnData:
+        return AnnData(x, obs=obs.copy(), var=pd.DataFrame(index=features), uns={RECORD: dict(record)})
 
-    def annotated(x: Any, features: list[str]) -> AnnData:
-        return AnnData(x, obs=obs.copy(), var=pd.DataFrame(index=features), uns=uns())
-
-    adata = annotated(rna, schema.genes)
+    adata = annotated(*rna)
     if keys.rna_modality is None:
         if proteins is not None:
-            adata.obsm[keys.protein_obsm_key] = pd.DataFrame(proteins, adata.obs_names, schema.proteins)
+            adata.obsm[keys.protein_obsm_key] = pd.DataFrame(proteins[0], adata.obs_names, proteins[1])
         return adata
     modalities = {keys.rna_modality: adata}
-    if keys.protein_modality is not None:
-        modalities[keys.protein_modality] = annotated(proteins, schema.proteins)
+    if proteins is not None:
+        modalities[str(keys.protein_modality)] = annotated(*proteins)
     with quiet():
-        mdata = mudata.MuData(modalities, uns=uns())
+        mdata = mudata.MuData(modalities, uns={RECORD: dict(record)})
     mdata.obs = obs.copy()
     return mdata

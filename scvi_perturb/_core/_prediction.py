@@ -1,12 +1,12 @@
-"""Predicted cells and profiles, for any model that can say how a block of cells responds."""
+"""Predicted cells, for any model that can say how a block of cells responds."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 import torch
+from lightning.pytorch.utilities import move_data_to_device
 from scipy import sparse
 
 from ._base_model import PerturbationModel
@@ -15,9 +15,9 @@ from ._labels import Condition
 from ._locate import Data
 from ._messages import unknown
 from ._predicted import assemble, predicted_obs, require_room
-from ._reading import read_covariates
-from ._requests import Request, read_requests
-from ._responses import Responder, Response, normalised, shares, verdict_table
+from ._reading import read_covariates, with_covariates
+from ._requests import Request
+from ._responses import N_VERDICT_FIELDS, Responder, Response, shares, verdict_table
 from ._sampling import draw, seeded
 from ._scales import RECOVERABLE, relog
 
@@ -25,7 +25,7 @@ Output = Literal["sample", "mean"]
 
 
 class PredictionMixin(PerturbationModel):
-    """The prediction methods that both models have."""
+    """Turns a model's responses into predicted cells."""
 
     def _encode(self, tensors: Tensors) -> dict[str, Any]:
         """What every perturbation of a block of cells starts from."""
@@ -51,17 +51,14 @@ class PredictionMixin(PerturbationModel):
         for rows, tensors in zip(cells.runs(batch_size), cells.batches(self.device, batch_size), strict=True):
             encoded = self._encode(tensors)
             covariates = {} if changed is None else changed.covariates(rows)
-            encoded["target"] = tensors | {name: x.to(self.device) for name, x in covariates.items()}
+            encoded["target"] = tensors | move_data_to_device(covariates, self.device)
             for number, responder in enumerate(responders):
                 yield number, rows, responder(encoded)
 
     def _with_covariates(self, cells: Cells, covariates: dict[str, Any] | None) -> Cells:
         if not covariates:
             return cells
-        for key in covariates:
-            if key not in self._schema.keys.covariates:
-                raise unknown("covariate", key, self._schema.keys.covariates)
-        obs = cells.obs.assign(**covariates)
+        obs = with_covariates(cells.obs, covariates, self._schema)
         categories, continuous = read_covariates(obs, self._schema)
         return replace(cells, obs=obs, categories=categories, continuous=continuous)
 
@@ -92,7 +89,7 @@ class PredictionMixin(PerturbationModel):
         means = np.empty((*shape, len(schema.genes) if output == "mean" else 0), np.float32)
         samples: list[list[sparse.csr_matrix]] = [[] for _ in requests]
         proteins = np.empty((*shape, len(schema.proteins)), np.float32)
-        verdicts = np.empty((*shape, 3), np.float32)
+        verdicts = np.empty((*shape, N_VERDICT_FIELDS), np.float32)
         conditions = [request.condition for request in requests]
         with seeded():
             for number, rows, response in self._responses(cells, conditions, batch_size, changed, **options):
@@ -104,67 +101,11 @@ class PredictionMixin(PerturbationModel):
                 if response.py is not None:
                     counts = draw(response.py) if output == "sample" else response.py.mean
                     proteins[number, rows] = counts.cpu().numpy()
-                verdicts[number, rows] = response.verdicts()
-        obs = predicted_obs(changed.obs, requests, schema)
-        obs = obs.assign(**verdict_table(verdicts.reshape(-1, 3)).set_axis(obs.index))
+                verdicts[number, rows] = response.verdicts().cpu().numpy()
+        obs = predicted_obs(changed.obs, requests, schema.keys)
+        obs = obs.assign(**verdict_table(verdicts).set_axis(obs.index))
         blocks = [block for run in samples for block in run]
         rna = sparse.vstack(blocks, format="csr") if blocks else means.reshape(len(obs), -1)
-        return assemble(rna, proteins.reshape(len(obs), -1) if schema.proteins else None, obs, schema, output)
-
-    def _expected(self, response: Response) -> torch.Tensor:
-        """Normalised RNA, then protein counts."""
-        rna = normalised(response.px, self._schema)
-        return rna if response.py is None else torch.cat([rna, response.py.mean], dim=1)
-
-    @property
-    def _features(self) -> pd.MultiIndex:
-        pairs = [("rna", gene) for gene in self._schema.genes]
-        pairs += [("protein", protein) for protein in self._schema.proteins]
-        return pd.MultiIndex.from_tuples(pairs, names=["modality", "feature"])
-
-    @property
-    def _feature_names(self) -> list[str]:
-        """One name a feature, as a gene and a protein may share theirs."""
-        return [*self._schema.genes, *(f"{protein}_protein" for protein in self._schema.proteins)]
-
-    def _request_index(self, requests: Sequence[Request]) -> pd.Index:
-        keys = self._schema.keys
-        if keys.dose_key is None:
-            return pd.Index([request.label for request in requests], name=keys.perturbation_key)
-        return pd.MultiIndex.from_tuples([(r.label, r.dose) for r in requests], names=keys.labels)
-
-    @torch.no_grad()
-    def _profiles(self, cells: Cells, conditions: Sequence[Condition]) -> tuple[np.ndarray, np.ndarray]:
-        """Each condition's mean of `_expected`, and of its verdicts."""
-        totals, verdicts = (np.zeros((len(conditions), n), np.float32) for n in (len(self._features), 3))
-        for number, _, response in self._responses(cells, conditions):
-            totals[number] += self._expected(response).sum(0).cpu().numpy()
-            verdicts[number] += response.verdicts().sum(0)
-        return totals / len(cells), verdicts / len(cells)
-
-    def predict_profiles(
-        self,
-        adata: Data | None = None,
-        perturbations: Any = None,
-        *,
-        doses: Any = None,
-        indices: Any = None,
-        n_cells: int | None = 128,
-    ) -> pd.DataFrame:
-        """The mean expression under each perturbation, without making its cells.
-
-        Parameters
-        ----------
-        adata, perturbations, doses, indices, n_cells
-            As in `predict`.
-
-        Returns
-        -------
-        One row a perturbation. ``table["rna"]`` is normalised to the median training cell's count and is
-        not logged; ``table["protein"]`` is counts. Ask for the control too, and compare with that row.
-        """
-        cells = self._query(adata, indices, n_cells)
-        requests = read_requests(self._schema, perturbations, doses)
-        require_room(1, len(requests), self._schema)
-        profiles = self._profiles(cells, [request.condition for request in requests])[0]
-        return pd.DataFrame(profiles, self._request_index(requests), self._features)
+        record = schema.keys.record() | {"scale": schema.scale, "output": output}
+        protein_values = (proteins.reshape(len(obs), -1), schema.proteins) if schema.proteins else None
+        return assemble((rna, schema.genes), protein_values, obs, schema.keys, record)

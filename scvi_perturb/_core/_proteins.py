@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ._locate import Data, expression, match_cells, modality
+from ._locate import Data, expression, layer_of, match_cells, modality
 from ._matrix import Matrix, blocks, dense, require_valid
 from ._messages import unknown
 from ._scales import is_whole
-from ._schema import RECORD, Keys
+from ._schema import Keys
 
 
 def find_proteins(data: Data, keys: Keys) -> tuple[Any, pd.Index, np.ndarray]:
@@ -24,9 +24,7 @@ def find_proteins(data: Data, keys: Keys) -> tuple[Any, pd.Index, np.ndarray]:
         rows = match_cells(rna.obs_names, adata.obs_names, f"the modality {keys.protein_modality!r}")
         if not adata.n_obs:  # A subset of cells that were not stained.
             return np.zeros((1, adata.n_vars)), adata.var_names, rows
-        # A prediction has no layers, and may be read back.
-        layer = None if RECORD in adata.uns and keys.protein_layer not in adata.layers else keys.protein_layer
-        return expression(adata, layer), adata.var_names, rows
+        return expression(adata, layer_of(adata, keys.protein_layer)), adata.var_names, rows
     if keys.protein_obsm_key not in rna.obsm:
         raise unknown("obsm key", keys.protein_obsm_key, rna.obsm)
     source = rna.obsm[keys.protein_obsm_key]

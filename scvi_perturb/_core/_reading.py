@@ -13,11 +13,11 @@ from scipy.sparse.csgraph import connected_components
 
 from ._cells import Cells
 from ._labels import Condition, encode
-from ._locate import Data, expression, match_features, modality, observations, select_rows
+from ._locate import Data, expression, layer_of, match_features, modality, observations, select_rows
 from ._matrix import Matrix
 from ._messages import listing, unknown
 from ._proteins import find_proteins, read_proteins, without_zero_cells, zeros_are_unmeasured
-from ._schema import RECORD, Keys, Schema
+from ._schema import Keys, Schema
 
 
 def learn_schema(data: Data, keys: Keys) -> Schema:
@@ -64,16 +64,29 @@ def read_cells(data: Data, schema: Schema, indices: Any = None) -> Cells:
     rows = select_rows(indices, rna.n_obs)
     obs = observations(data, keys.rna_modality, keys.covariates, optional=keys.labels)
     obs = obs if indices is None else obs.iloc[rows]
-    # A prediction has no layers, and may be read back.
-    layer = None if RECORD in rna.uns and keys.layer not in rna.layers else keys.layer
-    columns = match_features(rna.var_names, schema.genes, "gene")
-    matrix = Matrix.of(expression(rna, layer), rows, columns).checked("The RNA matrix", schema.scale)
-    _require_same_scale(matrix, schema)
+    matrix = read_rna(rna, schema, rows)
     codes, conditions = _read_conditions(obs, keys)
-    require_known_parts(conditions, schema)
+    require_known_parts([part for condition in conditions for part, _ in condition], schema)
     categories, continuous = read_covariates(obs, schema)
     proteins = _read_proteins(data, schema, rows) if schema.proteins else None
     return Cells(schema, obs, matrix, proteins, codes, conditions, categories, continuous)
+
+
+def read_rna(rna: AnnData, schema: Schema, rows: np.ndarray | None = None) -> Matrix:
+    """The model's genes in these cells, which must be on the scale of the training data."""
+    columns = match_features(rna.var_names, schema.genes, "gene")
+    source = expression(rna, layer_of(rna, schema.keys.layer))
+    matrix = Matrix.of(source, rows, columns).checked("The RNA matrix", schema.scale)
+    _require_same_scale(matrix, schema)
+    return matrix
+
+
+def with_covariates(obs: pd.DataFrame, covariates: dict[str, Any], schema: Schema) -> pd.DataFrame:
+    """A copy of `obs` with the values that a user gave for some of the model's covariates."""
+    for key in covariates:
+        if key not in schema.keys.covariates:
+            raise unknown("covariate", key, schema.keys.covariates)
+    return obs.assign(**covariates)
 
 
 def read_covariates(obs: pd.DataFrame, schema: Schema) -> tuple[np.ndarray, np.ndarray]:
@@ -101,10 +114,10 @@ def control_rows(data: Data, keys: Keys) -> np.ndarray:
     return np.flatnonzero(codes == conditions.index(()))
 
 
-def require_known_parts(conditions: Sequence[Condition], schema: Schema) -> None:
+def require_known_parts(parts: Sequence[str], schema: Schema) -> None:
     """Refuse a perturbation that the model has never seen, alone or in a combination."""
     known = schema.perturbations
-    for part in sorted({part for condition in conditions for part, _ in condition} - set(known)):
+    for part in sorted(set(parts) - set(known)):
         cure = "A model knows only the perturbations in its training data."
         raise unknown("perturbation", part, [*known, *schema.keys.controls], cure)
 

@@ -65,16 +65,14 @@ def _fields(data: Data, schema: Schema) -> list[SchemaField]:
         column("perturbation", keys.perturbation_key, "n_perturbations", schema.perturbations),
     ]
     if keys.protein_modality is not None:
-        fields += [
-            matrix("proteins", keys.protein_layer, keys.protein_modality, "n_proteins", schema.proteins)
-        ]
+        place = keys.protein_layer, keys.protein_modality
+        fields.append(matrix("proteins", *place, "n_proteins", schema.proteins))
     elif schema.proteins:
-        fields += [
-            SchemaField("proteins", "obsm", keys.protein_obsm_key, None, "n_proteins", (*schema.proteins,))
-        ]
+        names = tuple(schema.proteins)
+        fields.append(SchemaField("proteins", "obsm", keys.protein_obsm_key, None, "n_proteins", names))
     for name, categories in schema.categories.items():
         key = "batch" if name == keys.batch_key else f"covariate_{name}"
-        fields += [column(key, name, f"n_{key}", categories)]
+        fields.append(column(key, name, f"n_{key}", categories))
     return fields
 
 

@@ -24,6 +24,9 @@ class Verdict(NamedTuple):
     """False where the calibration does not reach."""
 
 
+N_VERDICT_FIELDS = len(Verdict._fields)
+
+
 @dataclass
 class Response:
     """The distributions of a block of cells."""
@@ -35,9 +38,9 @@ class Response:
     total_factor: Tensor | float = 1.0
     """The change in a normalised cell's total, which a subset of genes can have."""
 
-    def verdicts(self) -> np.ndarray:
+    def verdicts(self) -> Tensor:
         """Cells by the fields of :class:`Verdict`."""
-        return torch.stack([column.float() for column in self.judge()], dim=1).cpu().numpy()
+        return torch.stack([column.float() for column in self.judge()], dim=1)
 
 
 Responder = Callable[[dict[str, Any]], Response]
@@ -64,7 +67,7 @@ def misfit(x: Tensor, px: Any, schema: Schema) -> Tensor:
 
 def verdict_table(verdicts: np.ndarray) -> pd.DataFrame:
     """From :meth:`Response.verdicts`, or groups' means of them. A group is in range if most cells are."""
-    confidence, error, in_range = verdicts.T
+    confidence, error, in_range = verdicts.reshape(-1, N_VERDICT_FIELDS).T
     trusted = (error <= MOST_TRUSTED_ERROR) & (in_range > 0.5)
     return pd.DataFrame({"confidence": confidence, "expected_error": error, "trusted": trusted})
 

@@ -108,9 +108,8 @@ def locate(data: Data, keys: Keys, *, is_prediction: bool = False) -> dict[Kind,
     rna = modality(data, where.rna_modality)
     if is_prediction:
         where = replace(where, layer=None, protein_layer=None)
-        has_proteins = where.protein_obsm_key in rna.obsm or where.protein_modality in getattr(
-            data, "mod", ()
-        )
+        modalities = getattr(data, "mod", ())
+        has_proteins = where.protein_obsm_key in rna.obsm or where.protein_modality in modalities
     else:
         has_proteins = where.protein_obsm_key is not None or where.protein_modality is not None
     cells, matrix = np.arange(rna.n_obs), Matrix.of(expression(rna, where.layer))

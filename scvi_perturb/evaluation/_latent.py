@@ -3,8 +3,10 @@
 from collections.abc import Callable
 
 import numpy as np
+import torch
 from anndata import AnnData
 from scipy import sparse
+from scvi.model import SCVI
 from sklearn.decomposition import PCA
 
 from .._core._matrix import blocks
@@ -29,9 +31,6 @@ def _pca(assay: Assay, seed: int) -> Space:
 
 
 def _scvi(assay: Assay, seed: int) -> Space:
-    import torch
-    from scvi.model import SCVI
-
     matrix = assay.matrix
     if matrix.scale == "log values":
         raise ValueError("SCVI needs counts, and these cannot be recovered. Pass counts, or space='pca'.")

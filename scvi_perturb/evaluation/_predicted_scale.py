@@ -12,13 +12,12 @@ from .._core._scales import LARGEST_LOG, RECOVERABLE, Scale, detect_scale, is_wh
 from ._assay import Assay
 from ._keys import record_of
 
-_N_CELLS = 200
 _MOST_FOLD = 3.0
 
 
 def predicted_scale(data: Data, predicted: Assay, observed: Assay, given: Scale | None) -> Scale:
     """The scale that the user gave, or that the prediction records, or that its values prove."""
-    values = _sample(predicted.matrix)
+    values = dense(predicted.matrix.some())
     scale = given or _recorded(data, predicted, values) or _inferred(values, observed.matrix)
     if scale is None:
         raise ValueError(
@@ -38,10 +37,6 @@ def predicted_scale(data: Data, predicted: Assay, observed: Assay, given: Scale 
             f"{observed.matrix.scale}. A small panel is not normalised, so pass both on one scale."
         )
     return scale
-
-
-def _sample(matrix: Matrix) -> np.ndarray:
-    return dense(matrix.stored(np.unique(np.linspace(0, matrix.shape[0] - 1, _N_CELLS).astype(int))))
 
 
 def _recorded(data: Data, predicted: Assay, values: np.ndarray) -> Scale | None:
@@ -68,7 +63,7 @@ def _inferred(values: np.ndarray, observed: Matrix) -> Scale | None:
     if _have_one_total(values):
         return "counts"
     # Most tools answer on the scale of their input. Believe that only if the sizes agree.
-    ours, theirs = values.mean(axis=0), _sample(observed).mean(axis=0)
+    ours, theirs = values.mean(axis=0), dense(observed.some()).mean(axis=0)
     folds = np.array([ours.sum() / theirs.sum(), ours.max() / theirs.max()])
     return observed.scale if np.abs(np.log(folds)).max() < np.log(_MOST_FOLD) else None
 

@@ -1,6 +1,7 @@
 """The scores of one predicted condition."""
 
 import numpy as np
+import ot
 from sklearn.metrics.pairwise import euclidean_distances
 
 from ._sample import Sample
@@ -44,8 +45,6 @@ def change_scores(predicted: np.ndarray, true: np.ndarray, top: np.ndarray) -> d
 
 def distances(predicted: Sample, observed: Sample, top: np.ndarray) -> dict[str, float]:
     """The unbiased energy distance, and the exact 2-Wasserstein distance."""
-    import ot  # It imports torch.
-
     a, b = (sample.draw(_CELLS_FOR_ENERGY, top) for sample in (predicted, observed))
     between = euclidean_distances(a, b)
     within = sum(euclidean_distances(x).sum() / max(len(x) * (len(x) - 1), 1) for x in (a, b))

@@ -4,18 +4,15 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
-from anndata import AnnData
-from mudata import MuData
 from scipy import sparse
 
 from .._core._labels import Condition
 from .._core._locate import Data
 from .._core._matrix import blocks
 from .._core._messages import unknown
-from .._core._quiet import quiet
+from .._core._predicted import assemble, predicted_obs
+from .._core._requests import Request
 from .._core._scales import relog
-from .._core._schema import RECORD
 from ._assay import Assay
 from ._design import CONTROL
 from ._sample import Sample
@@ -81,25 +78,12 @@ def _move(
 
 
 def _assemble(task: Task, cells: np.ndarray, matrices: dict[Any, sparse.csr_matrix], output: Output) -> Data:
-    keys, assays = task.keys, task._assays
-    obs = task._design.obs.iloc[np.tile(cells, len(task.conditions))]
-    obs = obs.assign(source_cell=obs.index).set_axis(pd.RangeIndex(len(obs)).astype(str))
-    obs[keys.perturbation_key] = pd.Categorical(np.repeat(task.perturbations, len(cells)))
-    if task.doses is not None:
-        obs[keys.dose_key] = pd.Categorical(np.repeat(task.doses, len(cells)))
-    record = task._record(output)
-    rna = AnnData(matrices["gene"], obs, pd.DataFrame(index=assays["gene"].features))
-    modalities, (rna_name, protein_name) = {assays["gene"].name: rna}, keys.modality_names(task.train)
+    keys, assays = task.keys.within(task.train), task._assays
+    doses: list[Any] = task.doses or [None] * len(task.conditions)
+    requests = [*map(Request, task.perturbations, doses, task.conditions)]
+    obs, proteins = predicted_obs(task._design.obs.iloc[cells], requests, keys), None
     if "protein" in assays:
-        table = pd.DataFrame(matrices["protein"].toarray(), obs.index, assays["protein"].features)
-        table[~np.tile(np.isin(cells, assays["protein"].cells), len(task.conditions))] = np.nan
-        if protein_name is None:
-            rna.obsm[keys.protein_expression_obsm_key] = table
-        else:
-            modalities[protein_name] = AnnData(table, obs.copy())
-    with quiet():
-        predicted = rna if rna_name is None else MuData(modalities)
-    predicted.obs = rna.obs.copy()
-    for holder in (predicted, *modalities.values()):
-        holder.uns[RECORD] = dict(record)
-    return predicted
+        values = matrices["protein"].toarray()
+        values[~np.tile(np.isin(cells, assays["protein"].cells), len(requests))] = np.nan
+        proteins = values, assays["protein"].features
+    return assemble((matrices["gene"], assays["gene"].features), proteins, obs, keys, task._record(output))

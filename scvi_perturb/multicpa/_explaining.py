@@ -18,13 +18,14 @@ from .._core._labels import as_text
 from .._core._locate import Data
 from .._core._messages import unknown
 from .._core._posterior import PosteriorMixin, feature_positions
+from .._core._profiles import ProfilesMixin
 from .._core._reading import require_known_parts
 from ._prediction import CompositionMixin
 
 _CELLS_FOR_CLASSIFIERS, _FEWEST_IN_CLASS = 5000, 6
 
 
-class ExplainingMixin(CompositionMixin, PosteriorMixin):
+class ExplainingMixin(CompositionMixin, ProfilesMixin, PosteriorMixin):
     """Embeddings, dose responses and disentanglement."""
 
     def get_perturbation_embeddings(self) -> pd.DataFrame:
@@ -92,7 +93,7 @@ class ExplainingMixin(CompositionMixin, PosteriorMixin):
         if schema.keys.dose_key is None:
             raise ValueError("This model has no doses. Set the data up with a `dose_key`, and train again.")
         parts = schema.keys.parser.parts(perturbation)
-        require_known_parts([tuple((part, 1.0) for part in parts)], schema)
+        require_known_parts(parts, schema)
         if len(parts) not in (1, 2):
             raise ValueError(
                 f"{as_text(perturbation)!r} has {len(parts)} parts. Name one perturbation or a pair."
@@ -100,7 +101,7 @@ class ExplainingMixin(CompositionMixin, PosteriorMixin):
         columns = feature_positions(features or [], self._feature_names, "feature")
         grid = list(product(*(self._dose_grid(part, n_doses) for part in parts)))
         conditions = [tuple(pair for pair in zip(parts, doses, strict=True) if pair[1]) for doses in grid]
-        profiles = self._profiles(cells, conditions)[0]
+        profiles = self._profiles(cells, conditions)
         rna = np.log1p(profiles[:, : len(schema.genes)])
         table = pd.DataFrame(profiles[:, columns], columns=[self._feature_names[i] for i in columns])
         table.insert(0, "response", np.linalg.norm(rna - rna[0], axis=1))
@@ -124,9 +125,8 @@ class ExplainingMixin(CompositionMixin, PosteriorMixin):
         states, scores = self._collect(cells, None, both), {}
         names = np.array([self._schema.label(condition) for condition in cells.conditions])
         labels = {self._schema.keys.perturbation_key: names[cells.condition_codes]}
-        for key, values in (
-            labels | dict(zip(self._schema.categories, cells.categories.T, strict=True))
-        ).items():
+        labels |= dict(zip(self._schema.categories, cells.categories.T, strict=True))
+        for key, values in labels.items():
             _, codes, sizes = np.unique(values, return_inverse=True, return_counts=True)
             kept, n_classes = sizes[codes] >= _FEWEST_IN_CLASS, np.sum(sizes >= _FEWEST_IN_CLASS)
             if n_classes > 1:

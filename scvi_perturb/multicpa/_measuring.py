@@ -8,8 +8,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from .._core._cells import Cells
-from .._core._matrix import blocks, dense
+from .._core._matrix import Matrix, blocks, dense
 
 FEWEST_CELLS, _MOST_CONDITIONS = 5, 3000
 _SMALLEST_PANEL_FOR_BRIGHTNESS = 3
@@ -41,30 +40,26 @@ def _measure(
         present, groups = np.unique(np.searchsorted(kept, codes[cells]), return_inverse=True)
         for power, values in enumerate([block, block.power(2) if sparse.issparse(block) else block**2], 1):
             weights = (scales[cells] ** power).astype(np.float32)
-            moments[power - 1, present] += dense(
-                sparse.csr_matrix((weights, (groups, range(len(cells))))) @ values
-            )
+            membership = sparse.csr_matrix((weights, (groups, range(len(cells)))))
+            moments[power - 1, present] += dense(membership @ values)
     n_cells = sizes[kept].astype(float)
     means, squares = moments / np.maximum(n_cells, 1)[:, None]
     variances = n_cells @ (np.maximum(squares - means**2, 0) / (1 + means) ** 2) / max(n_cells.sum(), 1)
     return Measured(kept, *map(torch.from_numpy, (means, n_cells, variances + 1e-4)))
 
 
-def measure_rna(cells: Cells, codes: np.ndarray) -> Measured:
-    """Means of cells normalised to the median total."""
-    rna = cells.rna
-    scales = cells.schema.depth / np.maximum(rna.totals, 1e-12)
+def measure_rna(rna: Matrix, depth: float, codes: np.ndarray) -> Measured:
+    """Means of cells that are normalised to `depth`."""
+    scales = depth / np.maximum(rna.totals, 1e-12)
     return _measure(rna.unlogged, rna.shape[1], np.where(rna.totals > 0, codes, -1), scales)
 
 
-def measure_proteins(cells: Cells, codes: np.ndarray) -> Measured:
+def measure_proteins(proteins: Matrix, codes: np.ndarray) -> Measured:
     """Mean counts, in which cells that are bright for every antibody count for less.
 
     Such cells cause most of a mean's noise. Brightness is relative to a cell's own condition, so the
     loss of one protein does not raise the others.
     """
-    proteins = cells.proteins
-    assert proteins is not None
     codes, n_proteins = np.where(proteins.rows >= 0, codes, -1), proteins.shape[1]
     plain = _measure(proteins.stored, n_proteins, codes, np.ones(len(codes)))
     if n_proteins < _SMALLEST_PANEL_FOR_BRIGHTNESS:

@@ -126,9 +126,8 @@ class MultiCPAModule(PerturbationModule):
         background_kl = torch.zeros_like(reconstruction)
         if "py" in generative:
             measured = tensors["has_proteins"]
-            reconstruction = reconstruction - measured * generative["py"].log_prob(tensors["proteins"]).sum(
-                -1
-            )
+            protein_fit = generative["py"].log_prob(tensors["proteins"]).sum(-1)
+            reconstruction = reconstruction - measured * protein_fit
             background_kl = measured * generative["background_kl"]
         return torch.stack([reconstruction, kl_from_unit_normal(qz), background_kl])
 

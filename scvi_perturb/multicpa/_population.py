@@ -1,13 +1,13 @@
 """A few control cells that stand for all of them, so that a condition's mean is quick to decode."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._core._cells import Cells, Tensors, condition_tensors
+from .._core._cells import Cells, Tensors, condition_tensors, repeated
 from .._core._labels import Condition
 from .._core._responses import misfit, normalised
 from .._core._schema import Schema
@@ -77,20 +77,21 @@ class Population:
         self, module: MultiCPAModule, schema: Schema, condition: Condition, offset: Tensor | float = 0.0
     ) -> Tensor:
         """The networks' mean profile of each group, with continuous covariates moved by `offset`."""
-        tensors = {
-            k: x.to(self.z.device).expand(len(self.z), -1)
-            for k, x in condition_tensors([condition], schema).items()
-        }
+        tensors = repeated(condition_tensors([condition], schema), len(self.z), self.z.device)
         tensors |= {"categories": self.categories, "continuous": self.continuous + offset}
         expected = _decode(module, schema, self.z, self.log_library, tensors)[1]
         membership = (self.groups == torch.arange(len(self.factors), device=self.z.device)[:, None]).float()
         return membership / membership.sum(1, keepdim=True) @ expected * self.factors
 
-    def to_dict(self) -> dict[str, Any]:
-        """Tensors only."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
-
-    @classmethod
-    def from_dict(cls, state: dict[str, Any], device: torch.device) -> "Population":
-        """The inverse of :meth:`to_dict`."""
-        return cls(**{name: x.to(device) for name, x in state.items()})
+    def covariate_factors(
+        self, module: MultiCPAModule, cells: Cells, groups: np.ndarray, code: int
+    ) -> Tensor:
+        """What turns a condition's measured mean into that at the controls' batches and covariates."""
+        schema, condition = cells.schema, cells.conditions[code]
+        own = (cells.condition_codes == code) & (groups >= 0)
+        own_shares = self.z.new_tensor(np.bincount(groups[own], minlength=len(self.factors)) / own.sum())
+        standard = actual = self.group_means(module, schema, condition)
+        if schema.moments:
+            offset = cells.continuous[own].mean(0) - cells.continuous[cells.is_control].mean(0)
+            actual = self.group_means(module, schema, condition, self.z.new_tensor(offset))
+        return (self.group_shares @ standard + 1e-6) / (own_shares @ actual + 1e-6)

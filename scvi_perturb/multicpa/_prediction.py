@@ -8,7 +8,7 @@ from anndata import AnnData
 from mudata import MuData
 from scvi.distributions import NegativeBinomialMixture
 
-from .._core._cells import Cells, condition_tensors
+from .._core._cells import Cells, condition_tensors, repeated
 from .._core._labels import Condition
 from .._core._prediction import Output, PredictionMixin
 from .._core._requests import read_requests
@@ -16,6 +16,24 @@ from .._core._responses import MOST_TRUSTED_DISTANCE, Responder, Response, Verdi
 from ._calibration import Calibration
 from ._disentangling import settle_basal_state
 from ._module import MultiCPAModule
+from ._population import Population
+
+
+def _rescaled(py: NegativeBinomialMixture, factors: torch.Tensor) -> NegativeBinomialMixture:
+    return NegativeBinomialMixture(py.mu1 * factors, py.mu2 * factors, py.theta1, py.mixture_logits)
+
+
+def _measured_in(cells: Cells) -> dict[str, np.ndarray]:
+    """For each categorical covariate but the batch, a table of the categories that each part was given in."""
+    schema, tables = cells.schema, {}
+    tensors = condition_tensors(cells.conditions, schema)
+    parts, doses = (tensors[name].numpy()[cells.condition_codes] for name in ("parts", "doses"))
+    rows, columns = doses.nonzero()
+    for (key, categories), codes in zip(schema.categories.items(), cells.categories.T, strict=True):
+        if key != schema.keys.batch_key:
+            tables[key] = np.zeros((len(schema.perturbations), len(categories)), bool)
+            tables[key][parts[rows, columns], codes[rows]] = True
+    return tables
 
 
 class CompositionMixin(PredictionMixin):
@@ -25,17 +43,10 @@ class CompositionMixin(PredictionMixin):
 
     def _fit_to_weights(self, cells: Cells) -> dict[str, Any]:
         settle_basal_state(self.module, cells)
-        tensors = condition_tensors(cells.conditions, self._schema)
-        parts, given = (
-            tensors["parts"].numpy()[cells.condition_codes],
-            tensors["doses"].numpy()[cells.condition_codes] > 0,
-        )
-        measured_in = {}
-        for (key, categories), codes in zip(self._schema.categories.items(), cells.categories.T, strict=True):
-            if key != self._schema.keys.batch_key:
-                measured_in[key] = np.zeros((len(self._schema.perturbations), len(categories)), bool)
-                measured_in[key][parts[given], codes[given.nonzero()[0]]] = True
-        return {"calibration": Calibration.fit(self.module, cells).to_dict(), "measured_in": measured_in}
+        return {
+            "calibration": Calibration.fit(self.module, cells).to_dict(),
+            "measured_in": _measured_in(cells),
+        }
 
     def _in_measured_category(self, condition: Condition, categories: torch.Tensor) -> torch.Tensor:
         """Whether each part was measured in each cell's own cell type, or other categorical covariates."""
@@ -47,37 +58,37 @@ class CompositionMixin(PredictionMixin):
             found &= known[categories[:, list(self._schema.categories).index(key)].clamp(max=len(known) - 1)]
         return found
 
+    def _distance(self, encoded: dict[str, Any], population: Population) -> torch.Tensor:
+        """How badly each cell is reconstructed, relative to the training controls. Found once a block."""
+        if "distance" not in encoded:
+            tensors = encoded["tensors"]
+            px = self.module.generative(encoded["z"], encoded["log_library"], tensors)["px"]
+            fit = misfit(tensors["X"], px, self._schema)
+            encoded["distance"] = (fit / population.typical_misfit).clamp(min=1)
+        return encoded["distance"]
+
     def _responder(self, condition: Condition, **options: Any) -> Responder:
         schema, n_genes = self._schema, len(self._schema.genes)
         calibration = Calibration.from_dict(self._require_trained()["calibration"], self.device)
-        correction = calibration.correction(self.module, schema, condition)
-        given = {name: x.to(self.device) for name, x in condition_tensors([condition], schema).items()}
+        factors, trust = calibration.correction(self.module, schema, condition)
+        given = condition_tensors([condition], schema)
+
+        def judge(encoded: dict[str, Any]) -> Verdict:
+            if not condition:
+                return certain(len(encoded["z"]), self.device)
+            distance = self._distance(encoded, calibration.population)
+            in_category = self._in_measured_category(condition, encoded["target"]["categories"])
+            in_range = (distance <= MOST_TRUSTED_DISTANCE) & in_category & trust.in_range
+            return Verdict(
+                trust.confidence / distance**2, torch.full_like(distance, trust.expected_error), in_range
+            )
 
         def respond(encoded: dict[str, Any]) -> Response:
-            z, log_library, source = encoded["z"], encoded["log_library"], encoded["tensors"]
-            tensors = encoded["target"] | {name: x.expand(len(z), -1) for name, x in given.items()}
-            decoded = self.module.generative(z, log_library, tensors)
-            py, factors = decoded.get("py"), correction.factors[n_genes:]
-            if py is not None:
-                py = NegativeBinomialMixture(py.mu1 * factors, py.mu2 * factors, py.theta1, py.mixture_logits)
-
-            def judge() -> Verdict:
-                if not condition:
-                    return certain(len(z), z.device)
-                if "distance" not in encoded:
-                    unperturbed = self.module.generative(z, log_library, source)["px"]
-                    distance = (
-                        misfit(source["X"], unperturbed, schema) / calibration.population.typical_misfit
-                    )
-                    encoded["distance"] = distance.clamp(min=1)
-                familiar = encoded["distance"] <= MOST_TRUSTED_DISTANCE
-                in_range = familiar & self._in_measured_category(condition, tensors["categories"])
-                error = z.new_full((len(z),), correction.expected_error)
-                return Verdict(
-                    correction.confidence / encoded["distance"] ** 2, error, in_range & correction.in_range
-                )
-
-            return Response(decoded["px"].rescaled(correction.factors[:n_genes]), py, judge)
+            tensors = encoded["target"] | repeated(given, len(encoded["z"]), self.device)
+            decoded = self.module.generative(encoded["z"], encoded["log_library"], tensors)
+            px = decoded["px"].rescaled(factors[:n_genes])
+            py = _rescaled(decoded["py"], factors[n_genes:]) if schema.proteins else None
+            return Response(px, py, lambda: judge(encoded))
 
         return respond
 

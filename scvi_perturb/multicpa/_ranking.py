@@ -1,50 +1,79 @@
 """Which combination to try next."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .._core._labels import as_list
-from .._core._locate import Data, match_features
+from .._core._cells import Cells
+from .._core._labels import Condition, as_list
+from .._core._locate import Data, match_features, modality
 from .._core._matrix import require_valid
 from .._core._posterior import feature_positions
-from .._core._predicted import require_room
-from .._core._reading import read_cells
+from .._core._profiles import ProfilesMixin
+from .._core._reading import read_rna
 from .._core._requests import read_requests
 from .._core._responses import verdict_table
 from ._measuring import measure_rna
 from ._prediction import CompositionMixin
 
+Aim = Callable[[np.ndarray], np.ndarray]
+"""From changes, conditions by features, to a score for each condition."""
 
-class RankingMixin(CompositionMixin):
+_CELLS_FOR_START = 5000
+
+
+class RankingMixin(CompositionMixin, ProfilesMixin):
     """Ranks untried combinations."""
 
     def _untried_pairs(self) -> list[str]:
         schema, separator = self._schema, self._schema.keys.separator
         tried = {schema.label(condition) for condition in schema.conditions}
-        pairs = (
-            [] if separator is None else [separator.join(p) for p in combinations(schema.perturbations, 2)]
-        )
+        pairs = map(separator.join, combinations(schema.perturbations, 2)) if separator else ()
         untried = [pair for pair in pairs if pair not in tried]
         if not untried:
             raise ValueError("This model has no untried pairs. Name what to rank, as `candidates`.")
         return untried
 
-    def _target_profile(self, target: Data | pd.Series) -> np.ndarray:
-        """The log of mean normalised RNA."""
-        schema = self._schema
+    def _reaching(self, target: Data | pd.Series, start: Cells) -> Aim:
+        """Minus the distance that a change leaves between the mean RNA of `start` and of `target`."""
+        schema, n_genes = self._schema, len(self._schema.genes)
         if isinstance(target, pd.Series):
             means = target.to_numpy(float)[match_features(target.index, schema.genes, "gene")]
             require_valid(means, "`target`")
         else:
-            # The target's own label may be one that the model does not know.
-            cells = read_cells(target, replace(schema, keys=replace(schema.keys, perturbation_key="")))
-            means = measure_rna(cells, np.zeros(len(cells), int)).means[0].numpy()
-        return np.log1p(means * schema.depth / max(means.sum(), 1e-12))
+            rna = read_rna(modality(target, schema.keys.rna_modality), schema)
+            means = measure_rna(rna, schema.depth, np.zeros(rna.shape[0], int)).means[0].numpy()
+        goal = np.log1p(means * schema.depth / max(means.sum(), 1e-12))
+        wanted = goal - np.log1p(self._profiles(start, [()])[0, :n_genes])
+        return lambda changes: -np.linalg.norm(changes[:, :n_genes] - wanted, axis=1)
+
+    def _following(self, signature: Mapping[str, float] | Sequence[str]) -> Aim:
+        """The weighted mean change."""
+        is_weighted = isinstance(signature, Mapping | pd.Series)
+        weights = pd.Series(signature if is_weighted else dict.fromkeys(as_list(signature), 1), dtype=float)
+        columns = feature_positions(weights.index, self._feature_names, "feature")
+        if not 0 < weights.abs().sum(skipna=False) < np.inf:
+            raise ValueError("`signature` needs finite weights, at least one of them not 0.")
+        return lambda changes: changes[:, columns] @ weights.to_numpy() / weights.abs().sum()
+
+    def _rna_length(self, changes: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(changes[:, : len(self._schema.genes)], axis=1)
+
+    def _changes(self, cells: Cells, conditions: list[Condition]) -> tuple[np.ndarray, np.ndarray]:
+        """Each condition's change from the control, on the log1p scale, and its mean verdict."""
+        profiles, verdicts = self._averages(
+            cells, [(), *conditions], lambda response: [self._expected(response), response.verdicts()]
+        )
+        return np.log1p(profiles[1:, 0]) - np.log1p(profiles[0]), verdicts[1:]
+
+    def _sums_of_parts(self, cells: Cells, conditions: list[Condition]) -> np.ndarray:
+        """Each condition's change, if its parts' changes added up."""
+        parts = sorted({part for condition in conditions for part in condition})
+        membership = np.array([[part in condition for part in parts] for condition in conditions], np.float32)
+        return membership @ self._changes(cells, [(part,) for part in parts])[0]
 
     def rank_perturbations(
         self,
@@ -66,8 +95,8 @@ class RankingMixin(CompositionMixin):
         adata, indices, n_cells
             The unperturbed cells to start from, as in `predict`.
         target
-            The state to reach: cells, or their mean RNA by gene, not logged. The score is minus the
-            Euclidean distance to it.
+            The state to reach: cells, or their mean RNA by gene, not logged. Only their RNA is read.
+            The score is minus the Euclidean distance to it.
         signature
             Features to raise, or a weight for each, negative for those to lower. End a protein's name in
             ``_protein``. The score is the weighted mean change.
@@ -85,38 +114,19 @@ class RankingMixin(CompositionMixin):
             raise ValueError(
                 "Give one aim: a `target`, a `signature`, or synergy=True, alone or with a signature."
             )
-        cells, n_genes = self._query(adata, indices, n_cells), len(self._schema.genes)
-        goal = None if target is None else self._target_profile(target)
-        if signature is not None:
-            weights = pd.Series(
-                signature
-                if isinstance(signature, Mapping | pd.Series)
-                else dict.fromkeys(as_list(signature), 1),
-                dtype=float,
-            )
-            columns = feature_positions(weights.index, self._feature_names, "feature")
-            if not 0 < weights.abs().sum(skipna=False) < np.inf:
-                raise ValueError("`signature` needs finite weights, at least one of them not 0.")
+        cells = self._query(adata, indices, n_cells)
         requests = read_requests(self._schema, self._untried_pairs() if candidates is None else candidates)
-        require_room(1, len(requests), self._schema)
         conditions = [request.condition for request in requests]
-        singles = sorted({part for condition in conditions for part in condition}) if synergy else []
-        profiles, verdicts = self._profiles(cells, [*conditions, *((part,) for part in singles), ()])
-        control = np.log1p(profiles[-1])
-        changes = np.log1p(profiles) - control
-        changes, alone = changes[: len(requests)], dict(zip(singles, changes[len(requests) :], strict=False))
-        if synergy:
-            changes -= np.array([sum((alone[part] for part in c), 0 * control) for c in conditions])
-        if goal is not None:
-            # Against all of the query's cells, as the few that were decoded have a mean of their own.
-            start = self._profiles(self._query(adata, indices, 5000), [()])[0][0, :n_genes]
-            scores = -np.linalg.norm(changes[:, :n_genes] + np.log1p(start) - goal, axis=1)
-        elif signature is not None:
-            scores = changes[:, columns] @ weights.to_numpy() / weights.abs().sum()
+        if target is not None:
+            # From more of the query's cells, as the few that are perturbed have a mean of their own.
+            aim = self._reaching(target, self._query(adata, indices, _CELLS_FOR_START))
         else:
-            scores = np.linalg.norm(changes[:, :n_genes], axis=1)
-        table = verdict_table(verdicts[: len(requests)]).set_axis(self._request_index(requests))
-        table.insert(0, "score", scores)
+            aim = self._rna_length if signature is None else self._following(signature)
+        changes, verdicts = self._changes(cells, conditions)
+        if synergy:
+            changes -= self._sums_of_parts(cells, conditions)
+        table = verdict_table(verdicts).set_axis(self._request_index(requests))
+        table.insert(0, "score", aim(changes))
         table = table.sort_values("score", ascending=False, kind="stable")
         table.insert(0, "rank", np.arange(1, len(table) + 1))
         return table

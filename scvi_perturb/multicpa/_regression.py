@@ -15,6 +15,7 @@ _RIDGE = 0.3
 _ADDITIVE_FLOOR = 0.15
 _MOST_FOR_WEIGHTS = 500
 _N_COMPONENTS = 64
+_FEWEST_TESTS = 3
 
 
 def _design(strengths: Tensor) -> Tensor:
@@ -75,9 +76,8 @@ def _shrunk(projected: Tensor, eigenvalues: Tensor, noise: Tensor) -> Tensor:
     """
     strengths = torch.logspace(-3, 3, 19, dtype=projected.dtype)
     squares = projected.square()
-    evidence = torch.stack(
-        [-(squares / v + v.log()).sum(0) / 2 for s in strengths for v in [s * eigenvalues[:, None] + noise]]
-    )
+    variances = (strength * eigenvalues[:, None] + noise for strength in strengths)
+    evidence = torch.stack([-(squares / v + v.log()).sum(0) / 2 for v in variances])
     prior = torch.ones_like(strengths)[:, None]
     for _ in range(20):
         posterior = (evidence + prior.log()).softmax(0)
@@ -140,6 +140,10 @@ class ProfileRegression:
         known = torch.linalg.inv(kernel + torch.diag(variances.mean() / n_cells))
         return cls(strengths, points, map_weights, weights, coefficients, intercept, known), left_out
 
+    def covers(self, strengths: Tensor) -> bool:
+        """Whether each part of this condition is in a fitted one."""
+        return bool(self.strengths[:, strengths > 0].any(0).all())
+
     def matches(self, strengths: Tensor) -> Tensor:
         """Which fitted conditions are this one."""
         return (self.strengths - strengths).abs().amax(1) < 1e-5
@@ -163,3 +167,26 @@ class ProfileRegression:
     def from_dict(cls, state: dict[str, Any]) -> "ProfileRegression":
         """The inverse of :meth:`to_dict`."""
         return cls(**{name: torch.from_numpy(x) for name, x in state.items()})
+
+
+def choose_regression(
+    strengths: Tensor, profiles: Tensor, n_cells: Tensor, variances: Tensor, guide: ProfileRegression | None
+) -> tuple[ProfileRegression, float]:
+    """The additive or the smooth regression, whichever better predicts conditions that are left out.
+
+    Also returns the ratio of those errors to the ones that it expects; NaN if too few can be left out.
+    Conditions are placed by the predictions of `guide`, if there is one.
+    """
+    present = strengths > 0
+    redundant = present.any(1) & ~(present & (present.sum(0) < 2)).any(1)
+    guides = profiles if guide is None else torch.stack([guide.predict(row)[0] for row in strengths])
+    places = additive_map(strengths, guides - guides[0], redundant)
+    data = strengths, places, profiles, n_cells, variances
+    fits, n_tests = [ProfileRegression.fit(*data)], int(redundant.sum())
+    if n_tests < _FEWEST_TESTS:
+        return fits[0][0], float("nan")
+    if n_tests >= 2 * _FEWEST_TESTS:
+        fits.append(ProfileRegression.fit(*data, additive=fits[0][0]))
+    regression, residuals = min(fits, key=lambda fit: fit[1][redundant].square().mean(1).log().mean())
+    ratios = residuals.square().mean(1) * regression.precision.diagonal()
+    return regression, float(ratios[redundant].median())

@@ -45,7 +45,8 @@ def find_contexts(labels: pd.DataFrame, controls: np.ndarray, perturbed: np.ndar
     for depth in range(len(keys), -1, -1):
         cells = labels.iloc[rows]
         groups = cells.groupby(keys[:depth], observed=True).indices.values() if depth else [slice(None)]
-        contexts = [Context(r[~p], r[p]) for g in groups for r in [rows[g]] for p in [np.isin(r, perturbed)]]
+        is_perturbed = np.isin(rows, perturbed)
+        contexts = [Context(rows[g][~is_perturbed[g]], rows[g][is_perturbed[g]]) for g in groups]
         matched = [context for context in contexts if context.size]
         if not matched and depth > 1:
             continue  # No donor has both sides, say: pair within the cell type.

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
 
 from .._core._cells import Cells, Tensors
@@ -57,7 +58,7 @@ class ErrorModel:
         model = cls(module, cells.schema, torch.empty(len(groups), device=module.device))
 
         def read(positions: Tensor) -> Tensors:
-            return {name: x.to(module.device) for name, x in cells.tensors(positions.cpu().numpy()).items()}
+            return move_data_to_device(cells.tensors(positions.cpu().numpy()), module.device)
 
         def usual_misfit(positions: Tensor, tensors: Tensors) -> Tensor:
             return model._misfit(tensors, pairs, pairs.attend(pairs.keys[positions])).median()
@@ -78,8 +79,7 @@ class ErrorModel:
             start, goal, end = (normalised(px, cells.schema).mean(0).log1p() for px in (before, truth, guess))
             error = (end - goal).square().sum() / (goal - start).square().sum().clamp(min=1e-9)
             usual = model.key_misfits[groups != groups[held[0]]]
-            ratios.append(
-                error / model._risk(model._distance(tensors, rest, attention, usual), before, guess).mean()
-            )
+            distance = model._distance(tensors, rest, attention, usual)
+            ratios.append(error / model._risk(distance, before, guess).mean())
         scale = _OPTIMISM * float(torch.stack(ratios).clamp(min=1e-9).log().mean().exp()) if ratios else None
         return {"key_misfits": model.key_misfits, "scale": scale}

@@ -10,7 +10,7 @@ from anndata import AnnData
 
 from .._core._cells import Cells
 from .._core._labels import Condition
-from .._core._moments import group_cells
+from .._core._locate import group_cells
 from .._core._posterior import PosteriorMixin
 from .._core._requests import read_requests
 from ._attention import weighted_sum

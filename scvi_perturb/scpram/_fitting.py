@@ -8,10 +8,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from .._core._cells import Cells
+from .._core._cells import Cells, repeated
 from .._core._neighbours import spacing
 from .._core._responses import normalised
-from ._contexts import context_labels, find_contexts, thin
+from ._contexts import Context, context_labels, find_contexts, thin
 from ._errors import ErrorModel
 from ._holdout import choose_attention, global_shift, holdout_groups
 from ._module import SCPRAMModule
@@ -34,7 +34,7 @@ def denoised_components(module: SCPRAMModule, cells: Cells, states: Tensor) -> T
     reference = cells.covariates(slice(1))
 
     def decode(rows: Tensor) -> Tensor:
-        tensors = {name: x.to(states.device).expand(len(rows), -1) for name, x in reference.items()}
+        tensors = repeated(reference, len(rows), states.device)
         px = module.generative(rows[:, :-N_DEPTHS], module.likelihood.typical_library, tensors)["px"]
         return normalised(px, cells.schema).log1p()
 
@@ -45,24 +45,28 @@ def denoised_components(module: SCPRAMModule, cells: Cells, states: Tensor) -> T
     return torch.cat([decode(states[rows]) @ axes for rows in cells.runs()])
 
 
+def _contexts(cells: Cells, labels: pd.DataFrame, controls: np.ndarray) -> dict[str, list[Context]]:
+    """The contexts of each perturbation that has any."""
+    contexts, rng = {}, np.random.default_rng(0)
+    for code, condition in enumerate(cells.conditions):
+        perturbed = np.flatnonzero((cells.condition_codes == code) & (cells.rna.totals > 0))
+        if condition and (found := find_contexts(labels, controls, perturbed)):
+            contexts[cells.schema.label(condition)] = thin(found, rng)
+    return contexts
+
+
 def fit_pairs(module: SCPRAMModule, cells: Cells, method: Transport) -> dict[str, Any]:
     """For each perturbation: its `pairs`, the `cells` and `labels` behind them, and its `errors`."""
     labels = context_labels(cells.obs, cells.schema.keys.cell_type_keys)
-    usable, rng = cells.rna.totals > 0, np.random.default_rng(0)
-    controls = np.flatnonzero(cells.is_control & usable)
-    contexts = {}
-    for code, condition in enumerate(cells.conditions):
-        if condition and (
-            found := find_contexts(labels, controls, np.flatnonzero((cells.condition_codes == code) & usable))
-        ):
-            contexts[condition[0][0]] = thin(found, rng)
+    controls = np.flatnonzero(cells.is_control & (cells.rna.totals > 0))
+    contexts = _contexts(cells, labels, controls)
     if not contexts:
         return {}
-    needed = np.unique(
-        np.concatenate([np.r_[c.controls, c.perturbed] for found in contexts.values() for c in found])
-    )
-    encoded = encode_states(module, cells.subset(needed))
-    expression = None if len(labels.columns) else denoised_components(module, cells.subset(needed), encoded)
+    sides = [side for found in contexts.values() for c in found for side in (c.controls, c.perturbed)]
+    needed = np.unique(np.concatenate(sides))
+    subset = cells.subset(needed)
+    encoded = encode_states(module, subset)
+    expression = None if len(labels.columns) else denoised_components(module, subset, encoded)
     names, fitted = cells.obs.index.astype(str), {}
     for perturbation, found in contexts.items():
         paired = [pair_cells(encoded, expression, context.within(needed), method) for context in found]
@@ -72,7 +76,7 @@ def fit_pairs(module: SCPRAMModule, cells: Cells, method: Transport) -> dict[str
         groups = torch.tensor(codes, device=keys.device, dtype=torch.long)
         pairs = choose_attention(Pairs(keys, shifts, spacing(keys), global_shift(shifts, groups)), groups)
         fitted[perturbation] = {
-            "pairs": pairs.to_dict(),
+            "pairs": vars(pairs),
             "cells": {"control": names[rows].tolist(), "partner": names[partners].tolist()},
             "labels": {key: pd.Series(labels[key]).iloc[rows].tolist() for key in labels},
             "errors": ErrorModel.calibrate(module, cells.subset(rows), pairs, groups),

@@ -1,8 +1,8 @@
 """Pairs of control and perturbed cells, and the shift that a query cell takes from them."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from math import ceil
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -86,13 +86,3 @@ class Pairs:
         """Each query cell's shift."""
         rest = 1 - attention.weights.sum(1, keepdim=True)
         return weighted_sum(attention.weights, attention.positions, self.shifts) + rest * self.global_shift
-
-    def to_dict(self) -> dict[str, Any]:
-        """Built-in types and tensors only."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
-
-    @classmethod
-    def from_dict(cls, state: dict[str, Any], device: torch.device) -> "Pairs":
-        """The inverse of :meth:`to_dict`."""
-        moved: dict[str, Any] = {name: x.to(device) for name, x in state.items() if isinstance(x, Tensor)}
-        return cls(**state | moved)

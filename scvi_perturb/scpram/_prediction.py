@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from anndata import AnnData
+from lightning.pytorch.utilities import move_data_to_device
 from scvi.distributions import NegativeBinomial
 
 from .._core._cells import Cells, Tensors
@@ -30,6 +31,11 @@ def _keeping_own_excess(px: Any, before: Any, x: torch.Tensor) -> Any:
     return NegativeBinomial(mu=px.mu * shape / (px.theta + before.mu), theta=shape)
 
 
+def _unchanged(encoded: dict[str, Any]) -> Response:
+    x, before = encoded["tensors"]["X"], encoded["before"]
+    return Response(_keeping_own_excess(before, before, x), None, lambda: certain(len(x), x.device))
+
+
 class AttentionMixin(PredictionMixin):
     """Predicts by giving each cell the shift of the paired controls that it attends to."""
 
@@ -48,30 +54,26 @@ class AttentionMixin(PredictionMixin):
         return fitted[name]
 
     def _pairs(self, condition: Condition) -> Pairs:
-        return Pairs.from_dict(self._fitted(condition)["pairs"], self.device)
+        return Pairs(**move_data_to_device(self._fitted(condition)["pairs"], self.device))
 
     def _encode(self, tensors: Tensors) -> dict[str, Any]:
         encoded = super()._encode(tensors)
         return encoded | {"before": self.module.generative(**encoded)["px"]}
 
     def _responder(self, condition: Condition, **options: Any) -> Responder:
-        def unchanged(encoded: dict[str, Any]) -> Response:
-            x, before = encoded["tensors"]["X"], encoded["before"]
-            return Response(_keeping_own_excess(before, before, x), None, lambda: certain(len(x), x.device))
+        if not condition:
+            return _unchanged
+        pairs = self._pairs(condition)
+        calibration = move_data_to_device(self._fitted(condition)["errors"], self.device)
+        errors = ErrorModel(self.module, self._schema, **calibration)
 
         def shifted(encoded: dict[str, Any]) -> Response:
-            tensors, before, pairs = encoded["tensors"], encoded["before"], self._pairs(condition)
+            tensors, before = encoded["tensors"], encoded["before"]
             attention = pairs.attend(encoded["z"], options.get("ratio"))
             shift = pairs.shift(attention)
             depth, total = shift[:, -N_DEPTHS:].split(1, dim=1)
             z, log_library = encoded["z"] + shift[:, :-N_DEPTHS], encoded["log_library"] + depth
-            px, fitted = (
-                self.module.generative(z, log_library, tensors)["px"],
-                self._fitted(condition)["errors"],
-            )
-            errors = ErrorModel(
-                self.module, self._schema, fitted["key_misfits"].to(z.device), fitted["scale"]
-            )
+            px = self.module.generative(z, log_library, tensors)["px"]
             return Response(
                 _keeping_own_excess(px, before, tensors["X"]),
                 None,
@@ -79,7 +81,7 @@ class AttentionMixin(PredictionMixin):
                 total.exp(),
             )
 
-        return shifted if condition else unchanged
+        return shifted
 
     def predict(
         self,
@@ -119,6 +121,5 @@ class AttentionMixin(PredictionMixin):
         query's, with the perturbation, ``source_cell``, ``confidence``, ``expected_error`` and ``trusted``.
         """
         cells = self._query(adata, indices, n_cells)
-        return self._predict(
-            cells, read_requests(self._schema, perturbations), output, batch_size, ratio=ratio
-        )
+        requests = read_requests(self._schema, perturbations)
+        return self._predict(cells, requests, output, batch_size, ratio=ratio)

@@ -78,6 +78,12 @@ def control_masses(controls: Tensor, perturbed: Tensor) -> Tensor:
     return masses * (surrounded if surrounded.any() else supported)
 
 
+def _mean_gap(controls: Tensor, perturbed: Tensor, masses: Tensor) -> Tensor:
+    """How far perturbed cells, less the overall shift, are from the nearest controls that have mass."""
+    distances = nearest(_unshifted(controls, perturbed, masses), controls[masses > 0], _VOTES)[0]
+    return distances.square().mean()
+
+
 def confirmed_masses(
     masses: Tensor, latent: tuple[Tensor, Tensor], expression: tuple[Tensor, Tensor]
 ) -> Tensor:
@@ -92,12 +98,7 @@ def confirmed_masses(
     fewer = torch.zeros_like(masses).masked_scatter(kept, control_masses(latent[0][kept], latent[1]))
 
     def gap(weights: Tensor) -> Tensor:
-        gaps = [
-            nearest(_unshifted(controls, perturbed, weights), controls[weights > 0], _VOTES)[0]
-            .square()
-            .mean()
-            for controls, perturbed in (latent, expression)
-        ]
-        return gaps[0] * gaps[1]
+        first, second = (_mean_gap(*view, weights) for view in (latent, expression))
+        return first * second
 
     return fewer if gap(fewer) <= _MOST_LOST_FIT * gap(masses) else masses

@@ -30,6 +30,7 @@ if __name__ == "__main__":
         text = f"time this many epochs and scale up; 0 is the full run (default: {default})"
         parser.add_argument(f"--{peer}-epochs", type=epochs, default=default, metavar="N", help=text)
     parser.add_argument("--only", default="", metavar="TEXT", help="rows of scale, such as 'backed scpram'")
+    parser.add_argument("--accelerator", choices=["cpu", "gpu"], default="cpu", help="for the rows of scale")
     options = parser.parse_args()
     with TemporaryDirectory() as temporary:
         options.scratch = options.scratch or Path(temporary)

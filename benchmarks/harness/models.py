@@ -22,8 +22,8 @@ def build(
     return MultiCPA(adata, **kwargs)
 
 
-def train_kwargs(quick: bool) -> dict:
-    return {"max_epochs": 2 if quick else None, "accelerator": "cpu", "enable_progress_bar": False}
+def train_kwargs(quick: bool, accelerator: str = "cpu") -> dict:
+    return {"max_epochs": 2 if quick else None, "accelerator": accelerator, "enable_progress_bar": False}
 
 
 def trained(name: str, task: Task, quick: bool, **options: object):

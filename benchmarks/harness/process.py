@@ -14,8 +14,9 @@ def stream(target: str, python: str = sys.executable, **arguments: object) -> It
     """The rows that ``"module:function"`` returns or yields. Its own output is shown only if it fails."""
     command = [python, "-m", __name__, target, json.dumps(arguments, default=os.fspath)]
     paths = filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])
-    # Hiding the GPUs keeps every tool on the CPU, whatever its defaults.
-    env = os.environ | {"PYTHONPATH": os.pathsep.join(paths), "CUDA_VISIBLE_DEVICES": ""}
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+    if arguments.get("accelerator") != "gpu":
+        env["CUDA_VISIBLE_DEVICES"] = ""  # This keeps every tool on the CPU, whatever its defaults.
     with TemporaryFile("w+", errors="replace") as log:
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, env=env, text=True) as child:
             yield from map(json.loads, child.stdout)

@@ -34,7 +34,8 @@ def run(options: Namespace) -> None:
             continue
         try:
             problem = prepared(source, options)
-            row = measure(f"tools.ours:{function}", problem, name=name, quick=options.quick, backed=backed)
+            how = {"quick": options.quick, "backed": backed, "accelerator": options.accelerator}
+            row = measure(f"tools.ours:{function}", problem, name=name, **how)
         except ChildProcessError as error:  # Running out of memory on one row says nothing of the next.
             failures.append(error)
             row = {"Predicted": "failed"}

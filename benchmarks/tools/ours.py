@@ -10,14 +10,20 @@ from harness.timing import timed
 
 
 def _trained(
-    problem: Problem, row: dict, name: str, quick: bool, backed: bool = False, proteins: bool = True
+    problem: Problem,
+    row: dict,
+    name: str,
+    quick: bool,
+    backed: bool = False,
+    proteins: bool = True,
+    accelerator: str = "cpu",
 ):
     scvi.settings.seed = 0
     train = problem.read("train", backed)
     with timed(row, "Setup s"):
         model = build(name, train, problem.keys, proteins=proteins)
     with timed(row, "Train s"):
-        model.train(**train_kwargs(quick))
+        model.train(**train_kwargs(quick, accelerator))
     return model
 
 

@@ -8,14 +8,14 @@ from typing import Any, NoReturn, Self
 import anndata
 import mudata
 import pandas as pd
-from scvi.model.base import BaseModelClass
 from scvi.train import Trainer
 
 from ._locate import Data
+from ._managers import ManagerMixin
 from ._quiet import quiet
 
 
-class SavingMixin(BaseModelClass):
+class SavingMixin(ManagerMixin):
     """scvi-tools' files, written whole or not at all, and readable under any supported version."""
 
     history_: dict[str, pd.DataFrame] | None

@@ -3,9 +3,10 @@
 from ._baselines import additive, latent_shift, mean_shift, no_change, perturbed_mean, ridge
 from ._cross_validate import cross_validate
 from ._evaluate import evaluate
+from ._folds import Fold, Task
 from ._keys import Keys
 from ._results import CrossValidation
-from ._splits import Fold, Task, hold_out_combinations, hold_out_contexts
+from ._splits import hold_out_combinations, hold_out_contexts
 
 __all__ = [
     "CrossValidation",

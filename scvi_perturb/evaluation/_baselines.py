@@ -11,10 +11,10 @@ from .._core._locate import Data
 from .._core._messages import unknown
 from ._assay import Assay
 from ._design import CONTROL
+from ._folds import Task
 from ._latent import SPACES
 from ._sample import Sample
 from ._shift import Change, Output, shifted
-from ._splits import Task
 
 
 def no_change(task: Task, *, output: Output = "sample", seed: int = 0) -> Data:

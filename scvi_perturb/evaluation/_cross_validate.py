@@ -14,8 +14,8 @@ from .._core._messages import listing
 from .._core._schema import RECORD
 from ._baselines import COMBINATION_BASELINES, CONTEXT_BASELINES
 from ._evaluate import evaluate
+from ._folds import Fold, Task
 from ._results import CASE, CEILING, CrossValidation
-from ._splits import Fold, Task
 
 Predictor = Callable[[Task], Data]
 

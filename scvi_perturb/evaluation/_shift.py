@@ -15,8 +15,8 @@ from .._core._requests import Request
 from .._core._scales import relog
 from ._assay import Assay
 from ._design import CONTROL
+from ._folds import Task
 from ._sample import Sample
-from ._splits import Task
 
 Output = Literal["sample", "mean"]
 Change = Callable[[str, Condition], np.ndarray]

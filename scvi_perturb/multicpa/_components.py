@@ -1,6 +1,7 @@
 """The parts of MultiCPA's module."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from scvi.distributions import NegativeBinomialMixture
@@ -81,7 +82,15 @@ class ProteinDecoder(nn.Module):
         excess = (bright - background).clamp(min=0.5).expm1().log()
         self.start.data = torch.stack([background, torch.full_like(dim, -2.0), excess, 4.0 * faint - 2])
 
-    def forward(self, latent: Tensor, tensors: Tensors) -> dict[str, object]:
+    def scale_mixing_logits(self, gains: Tensor) -> None:
+        """Multiply each protein's logits by its gain, in the weights that produce them."""
+        last: Any = self.network.rest[-1]
+        n_proteins = len(gains)
+        last.weight.data[-n_proteins:] *= gains[:, None]
+        last.bias.data[-n_proteins:] *= gains
+        self.start.data[-1] *= gains
+
+    def forward(self, latent: Tensor, tensors: Tensors) -> dict[str, Any]:
         """The counts' distribution ``py``, and each cell's divergence from the background prior."""
         outputs = self.network(latent).float().unflatten(-1, self.start.shape) + self.start
         loc, spread, excess, background_logits = outputs.unbind(-2)

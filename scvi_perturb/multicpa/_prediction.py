@@ -17,6 +17,7 @@ from ._calibration import Calibration
 from ._disentangling import settle_basal_state
 from ._module import MultiCPAModule
 from ._population import Population
+from ._sharpening import sharpen_protein_mixture
 
 
 def _rescaled(py: NegativeBinomialMixture, factors: torch.Tensor) -> NegativeBinomialMixture:
@@ -43,6 +44,7 @@ class CompositionMixin(PredictionMixin):
 
     def _fit_to_weights(self, cells: Cells) -> dict[str, Any]:
         settle_basal_state(self.module, cells)
+        sharpen_protein_mixture(self.module, cells)
         return {
             "calibration": Calibration.fit(self.module, cells).to_dict(),
             "measured_in": _measured_in(cells),

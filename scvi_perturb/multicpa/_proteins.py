@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import pandas as pd
-import torch
-from scvi.distributions import NegativeBinomial
 from torch import Tensor
 
 from .._core._locate import Data
 from .._core._posterior import PosteriorMixin, feature_positions
+from ._sharpening import background_evidence
 
 
 class ProteinMixin(PosteriorMixin):
@@ -50,21 +49,15 @@ class ProteinMixin(PosteriorMixin):
     ) -> pd.DataFrame:
         """Each cell's expected protein counts: of the foreground alone, unless the background is included.
 
-        Without `transform_batch`, a stained cell's own count is evidence of which component it is in,
-        and an unstained cell is given the likelier one.
+        Without `transform_batch`, a stained cell's own count is evidence of which component it is in.
         The other arguments are as in :meth:`get_normalized_expression`.
         """
 
         def expected(decoded: dict[str, Any]) -> Tensor:
             py, logits = decoded["py"], decoded["py"].mixture_logits
             if transform_batch is None:
-                dim, bright = (
-                    NegativeBinomial(mu=mu, theta=py.theta1).log_prob(decoded["proteins"])
-                    for mu in (py.mu1, py.mu2)
-                )
-                logits = torch.where(
-                    decoded["has_proteins"][:, None], logits + dim - bright, logits.sign() * 30
-                )
+                evidence = background_evidence(py, decoded["proteins"])
+                logits = logits + decoded["has_proteins"][:, None] * evidence
             return py.mu2.lerp(py.mu1 * include_protein_background, logits.sigmoid())
 
         return self._protein_table(adata, indices, transform_batch, protein_list, expected)

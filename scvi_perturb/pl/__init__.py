@@ -3,7 +3,8 @@
 from ._answers import confidence, differential_expression, ranking
 from ._explanations import borrowed, disentanglement, dose_response, similarity
 from ._predictions import dotplot, scatter, umap, violin
-from ._training import cross_validation, history
+from ._scores import cross_validation
+from ._training import history
 
 __all__ = [
     "borrowed",

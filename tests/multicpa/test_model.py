@@ -168,6 +168,9 @@ def test_a_knock_out_leaves_the_other_proteins_alone_and_unstained_cells_are_no_
     np.testing.assert_allclose(
         means.loc["KO", ["x", "y", "z"]], means.loc["control", ["x", "y", "z"]], rtol=0.06
     )
+    # The true counts are Poisson with mean 3, and the foreground is near 300.
+    sampled = model.predict(perturbations="KO").obsm["adt"]["w"]
+    assert (sampled > 30).mean() < 0.003 and 2 <= sampled.median() <= 4
     knocked_out = (adata.obs["perturbation"] == "KO").to_numpy()
     calls, denoised = model.get_protein_foreground_probability()["w"] > 0.5, model.get_denoised_protein()["w"]
     assert (calls != knocked_out).mean() > 0.98
@@ -188,7 +191,7 @@ def test_a_confounding_batch_is_not_read_as_an_effect():
 def test_a_held_out_pairs_profile_ranks_it_first(model, screen, held_out):
     for label in held_out:
         cells = screen[screen.obs["perturbation"] == label].copy()
-        for target in (cells, cells["rna"].to_df().mean()):
+        for target in (cells, AnnData(cells["rna"].to_df()), cells["rna"].to_df().mean()):
             ranking = model.rank_perturbations(target=target)
             assert ranking.index[0] == label
     assert len(ranking) == 15 - 12 + HELD_OUT

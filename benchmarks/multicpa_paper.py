@@ -37,10 +37,10 @@ def _variants(quick: bool) -> dict:
 
 
 def combinations(options: Namespace) -> None:
-    folds = hold_out_combinations(_simulated(options.quick), **SCREEN_KEYS, **PROTEIN_KEY)[:1]
-    note = f"A quarter of the pairs are held out. TOTALVI cannot predict these. {NOTE}"
+    folds = hold_out_combinations(_simulated(options.quick), **SCREEN_KEYS, **PROTEIN_KEY)
+    note = f"Each of four folds holds out a quarter of the pairs. TOTALVI cannot predict these. {NOTE}"
     table = ScoreTable("Simulated screen: unseen combinations", note, SCORES, ["Modality"])
-    table.add_means(validated(_variants(options.quick), folds, n_top=N_TOP))
+    table.add_means(validated(_variants(options.quick), folds[:1] if options.quick else folds, n_top=N_TOP))
 
 
 def _zeroed(adata: AnnData, key: str, labels: list[str], share: float) -> AnnData:
@@ -57,9 +57,9 @@ def _zeroed(adata: AnnData, key: str, labels: list[str], share: float) -> AnnDat
 
 def _test_split(title: str, adata: AnnData, keys: dict, variants: dict, options: Namespace) -> None:
     """Predict the perturbed cells of a random test split, from clean and then from damaged training data."""
-    rng, epochs = np.random.default_rng(0), 2 if options.quick else options.totalvi_epochs
+    rng = np.random.default_rng(0)
     adata.obs["split"] = pd.Categorical(np.where(rng.random(adata.n_obs) < TEST_SHARE, "test", "train"))
-    rival = {f"TOTALVI, {epochs} epochs": partial(totalvi.predict, epochs=epochs)}
+    rival = {"TOTALVI": partial(totalvi.predict, quick=options.quick)}
 
     def folds(version: AnnData) -> list[Fold]:
         return hold_out_contexts(version, "split", ["test"], **keys, **PROTEIN_KEY)
@@ -75,9 +75,11 @@ def _test_split(title: str, adata: AnnData, keys: dict, variants: dict, options:
     labels = sorted(rng.permutation(clear)[: round(n_labels / 4)])
     note = (
         f"A quarter of the perturbations ({', '.join(labels)}) lose a share of their genes and proteins in "
-        f"training, and are scored on intact test cells. {NOTE}"
+        f"training. All are scored on intact test cells. {NOTE}"
     )
-    table = ScoreTable(f"{title}: features set to zero", note, SCORES, ["Zeroed", "Modality"])
+    table = ScoreTable(
+        f"{title}: features set to zero", note, SCORES, ["Zeroed", "Perturbations", "Modality"]
+    )
     models = {"MultiCPA": variants["MultiCPA"]} | rival
     for share in (0, *ZEROED_SHARES):
         scores = clean
@@ -85,8 +87,9 @@ def _test_split(title: str, adata: AnnData, keys: dict, variants: dict, options:
             scores = validated(
                 models, folds(_zeroed(adata, keys["perturbation_key"], labels, share)), n_top=N_TOP
             )
-        shown = scores["method"].isin([*models, "no change", "perturbed mean"])
-        table.add_means(scores[shown & scores["perturbation"].isin(labels)], Zeroed=f"{share:.0%}")
+        shown = scores[scores["method"].isin([*models, "perturbed mean"])]
+        for damaged, part in shown.groupby(shown["perturbation"].isin(labels)):
+            table.add_means(part, Zeroed=f"{share:.0%}", Perturbations="damaged" if damaged else "others")
 
 
 def papalexi(options: Namespace) -> None:
@@ -105,6 +108,4 @@ def simulated(options: Namespace) -> None:
 EXPERIMENTS = {"papalexi": papalexi, "combinations": combinations, "simulated": simulated}
 
 if __name__ == "__main__":
-    parser = cli.make_parser(__doc__, EXPERIMENTS, "EXPERIMENT")
-    parser.add_argument("--totalvi-epochs", type=int, default=30, metavar="N", help="(default: 30)")
-    cli.run(EXPERIMENTS, parser.parse_args())
+    cli.run(EXPERIMENTS, cli.make_parser(__doc__, EXPERIMENTS, "EXPERIMENT").parse_args())

@@ -56,7 +56,7 @@ def haber_types(options: Namespace) -> None:
 
 
 def donors(options: Namespace) -> None:
-    folds = _folds(kang(options.quick), "donor")[:4]
+    folds = _folds(kang(options.quick), "donor")
     kwargs = {
         "setup_kwargs": {"cell_type_key": ["cell_type", "donor"]},
         "train_kwargs": train_kwargs(options.quick),

@@ -8,15 +8,16 @@ from scvi.distributions import NegativeBinomial
 
 from scvi_perturb.evaluation import Task
 
+from .models import train_kwargs
 
-def predict(task: Task, epochs: int) -> anndata.AnnData:
+
+def predict(task: Task, quick: bool) -> anndata.AnnData:
     """Counts drawn with its learned dispersions, so that it competes fairly on scores that compare cells."""
     key, protein_key, query = task.keys.perturbation_key, task.keys.protein_expression_obsm_key, task.query
     scvi.settings.seed = 0
     scvi.model.TOTALVI.setup_anndata(task.train, protein_key, batch_key=key)
     model = scvi.model.TOTALVI(task.train)
-    # Its default warm-up of the KL term would outlast a short run.
-    model.train(epochs, accelerator="cpu", enable_progress_bar=False, n_epochs_kl_warmup=max(epochs // 2, 1))
+    model.train(**train_kwargs(quick))
     totals, parts = np.asarray(query.X.sum(axis=1)).reshape(-1, 1), []
     batches = list(model.adata_manager.get_state_registry(scvi.REGISTRY_KEYS.BATCH_KEY).categorical_mapping)
     # Its likelihood scales proteins by these factors, and its normalised expression leaves them out.

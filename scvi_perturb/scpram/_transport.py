@@ -52,6 +52,12 @@ def _unshifted(controls: Tensor, perturbed: Tensor, masses: Tensor) -> Tensor:
     return perturbed - perturbed.mean(0) + masses @ controls / masses.sum()
 
 
+def _mean_gap(controls: Tensor, perturbed: Tensor, masses: Tensor) -> Tensor:
+    """How far perturbed cells, less the overall shift, are from the nearest controls that have mass."""
+    distances = nearest(_unshifted(controls, perturbed, masses), controls[masses > 0], _VOTES)[0]
+    return distances.square().mean()
+
+
 def control_masses(controls: Tensor, perturbed: Tensor) -> Tensor:
     """How common each control's state is among perturbed cells: 1 if equally so, and 0 if it is absent.
 
@@ -69,19 +75,25 @@ def control_masses(controls: Tensor, perturbed: Tensor) -> Tensor:
     if len(controls) <= _VOTES:
         return masses
     expected = share(neighbourhood[:, 1 : _VOTES + 1]) + 0.02
-    # The shift is biased while unmatched controls count towards it, so the two are found in turns.
-    for _ in range(3):
-        masses = share(nearest(_unshifted(controls, perturbed, masses), controls, _VOTES)[1]) / expected
+
+    def voted(voters: Tensor) -> Tensor:
+        return share(nearest(voters, controls, _VOTES)[1]) / expected
+
+    def settled(masses: Tensor) -> Tensor:
+        # The shift is biased while unmatched controls count towards it, so the two are found in turns.
+        for _ in range(3):
+            masses = voted(_unshifted(controls, perturbed, masses))
+        return masses
+
+    # Where proportions differ greatly, the difference of the means leads from one cell type to another,
+    # and the turns never leave it. So they also start from no shift at all.
+    masses, other = settled(masses), settled(voted(perturbed))
+    if _mean_gap(controls, perturbed, other) * _MOST_LOST_FIT < _mean_gap(controls, perturbed, masses):
+        masses = other
     supported = masses >= min(_LEAST_SUPPORT, float(masses.max()))
     # A few stray pairs in an unmatched population would draw all of its attention.
     surrounded = supported & (supported[neighbourhood].float().mean(1) >= 0.5)
     return masses * (surrounded if surrounded.any() else supported)
-
-
-def _mean_gap(controls: Tensor, perturbed: Tensor, masses: Tensor) -> Tensor:
-    """How far perturbed cells, less the overall shift, are from the nearest controls that have mass."""
-    distances = nearest(_unshifted(controls, perturbed, masses), controls[masses > 0], _VOTES)[0]
-    return distances.square().mean()
 
 
 def confirmed_masses(

@@ -55,6 +55,16 @@ def test_masses_follow_the_perturbed_cells_proportions():
     assert masses[0].sum() / masses.sum() == pytest.approx(0.75, abs=0.05)
 
 
+@pytest.mark.parametrize("shift", [0.0, 1.0])
+def test_reversed_proportions_are_not_taken_for_the_shift(shift):
+    """The difference of the means leads from the commonest controls to the commonest perturbed cells."""
+    centres = 8 * torch.eye(2, 6)
+    controls = centres.repeat_interleave(torch.tensor([900, 100]), 0) + torch.randn(1000, 6)
+    perturbed = centres.repeat_interleave(torch.tensor([100, 900]), 0) + torch.randn(1000, 6) + shift
+    masses = control_masses(controls, perturbed)
+    assert masses[900:].sum() / masses.sum() > 0.85
+
+
 @pytest.mark.parametrize("n_keys", [1, 7, 500])
 def test_attention_against_a_plain_loop(n_keys):
     queries, keys, values = torch.randn(9, 5), torch.randn(40, 5), torch.randn(40, 3)

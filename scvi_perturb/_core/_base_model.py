@@ -1,5 +1,8 @@
 """A model's tie to its data: setup, the registry and queries."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -88,6 +91,24 @@ class PerturbationModel(SavingMixin):
             with torch.no_grad():
                 self.fitted_ = self._fit_to_weights(cells)
         return self.fitted_
+
+    @contextmanager
+    def _ready_to_predict(self) -> Iterator[None]:
+        if not self.is_trained_:
+            yield
+        elif self.trainer is None or self.trainer.state.status != "running":
+            self._require_trained()
+            yield
+        else:  # A checkpoint. Fitting adjusts the weights, and training must go on from those it had.
+            weights, was_training = deepcopy(self.module.state_dict()), self.module.training
+            self.module.eval()
+            self.fitted_ = None
+            try:
+                self._require_trained()
+                yield
+            finally:
+                self.module.train(was_training).load_state_dict(weights)
+                self.fitted_ = None
 
     @property
     def adata(self) -> Data | None:

@@ -29,7 +29,7 @@ class ConfidenceMixin(ProfilesMixin):
         Parameters
         ----------
         adata, perturbations, doses, indices, n_cells
-            As in `predict`.
+            As in `predict`. Only MultiCPA has doses.
         groupby
             A column of the query's ``obs``, such as the cell type.
 

@@ -48,7 +48,7 @@ class DifferentialMixin(ProfilesMixin):
         adata, indices
             The unperturbed cells of the group, as in `predict`.
         perturbation, dose
-            One perturbation, as in `predict`.
+            One perturbation, as in `predict`. Only MultiCPA has doses.
         donor_key
             The column of donors or replicates. By default the last of several `cell_type_key` columns,
             or else the batch.

@@ -106,9 +106,10 @@ class LabelParser:
         valid = all(0 <= d < np.inf for d in doses)
         if not valid or len(doses) != len(active) or len(pairs) != len(set(active)):
             example = (self.separator or "").join(["10"] * len(active))
+            hint = "" if self.separator else " If the label is a combination, pass its `separator`."
             raise ValueError(
                 f"The dose {str(dose)!r} does not match the perturbation {as_text(label)!r}. "
-                f"Give each part one dose, a number of 0 or more without a unit, such as {example!r}."
+                f"Give each part one dose, a number of 0 or more without a unit, such as {example!r}.{hint}"
             )
         return tuple(sorted(pair for pair in pairs if pair[1] > 0))
 

@@ -1,6 +1,6 @@
 """Find columns, matrices, features and cells in an AnnData or MuData."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from typing import Any, TypeAlias
 
@@ -15,6 +15,8 @@ from ._schema import RECORD
 
 Data: TypeAlias = AnnData | MuData
 
+USUAL_MODALITIES = {"rna_layer": ("rna", "gex"), "protein_layer": ("prot", "adt", "protein")}
+
 
 def modality(data: Data, name: str | None) -> AnnData:
     """The named modality of a MuData. An AnnData is its own."""
@@ -25,6 +27,20 @@ def modality(data: Data, name: str | None) -> AnnData:
     if name not in data.mod:
         raise unknown("modality", name, data.mod)
     return data.mod[name]
+
+
+def modality_names(mdata: MuData, modalities: Mapping[str, str] | None) -> tuple[str, str | None]:
+    """The RNA and protein modalities that a user named, or else those with the usual names."""
+    if modalities is None:
+        modalities = {
+            role: n for role, usual in USUAL_MODALITIES.items() for n in mdata.mod if n.lower() in usual
+        }
+    if modalities.get("rna_layer") is None:
+        raise ValueError(
+            f"Which of {listing(mdata.mod)} is the RNA? "
+            "Pass modalities={'rna_layer': ..., 'protein_layer': ...}."
+        )
+    return modalities["rna_layer"], modalities.get("protein_layer")
 
 
 def match_cells(cells: pd.Index, other: pd.Index, other_name: str) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any, get_args
 
 
 def listing(names: Iterable[object], limit: int = 10) -> str:
@@ -20,3 +21,9 @@ def unknown(what: str, name: object, known: Iterable[object], cure: str = "") ->
     return ValueError(
         f"Unknown {what} {str(name)!r}.{hint} Choose from: {listing(names, 40)}. {cure}".strip()
     )
+
+
+def require_choice(what: str, value: object, choices: Any) -> None:
+    """Refuse a value that the ``Literal`` type `choices` does not list."""
+    if value not in get_args(choices):
+        raise unknown(what, value, get_args(choices))

@@ -1,7 +1,7 @@
 """scvi-tools' usual questions about measured cells, for AnnData and MuData alike."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from ._labels import as_list
 from ._locate import Data
 from ._messages import unknown
 from ._predicted import require_room
-from ._reading import read_covariates, with_covariates
+from ._reading import read_cells, read_covariates, with_covariates
 from ._sampling import seeded
 
 
@@ -31,14 +31,22 @@ def feature_positions(wanted: Any, known: Sequence[str], kind: str) -> list[int]
 class PosteriorMixin(PerturbationModel):
     """Encodes and reconstructs cells as they were measured. Rows follow the RNA's cells."""
 
+    _encoder_takes_labels: bool
+
     def _measured(self, adata: Data | None, indices: Any) -> Cells:
         self._require_trained()
-        return self._cells(adata, indices)
+        return read_cells(self._data(adata), self._schema, indices, with_labels=self._encoder_takes_labels)
 
     @torch.no_grad()
     def _collect(self, cells: Cells, batch_size: int | None, of: Callable[[Tensors], Tensor]) -> np.ndarray:
-        with seeded():
-            return np.concatenate([of(t).cpu().numpy() for t in cells.batches(self.device, batch_size)])
+        blocks: list[np.ndarray] = []
+        with seeded(self.device):
+            for tensors in cells.batches(self.device, batch_size):
+                blocks.append(of(tensors).cpu().numpy())
+                require_room(
+                    len(cells), blocks[0][0].size, "Ask for fewer features, or pass `indices` for {} cells"
+                )
+        return np.concatenate(blocks)
 
     def _covariate_tensors(self, covariates: dict[str, Any], n_cells: int) -> Tensors:
         """The same covariates for every cell; where none is given, the first category or the mean."""
@@ -52,7 +60,6 @@ class PosteriorMixin(PerturbationModel):
         self, cells: Cells, transform_batch: Any, batch_size: int | None, of: Callable[[Any], Tensor]
     ) -> np.ndarray:
         """Something of each cell's tensors and decoded posterior mean, averaged over `transform_batch`."""
-        require_room(len(cells), 1, self._schema)
         batch_key = self._schema.keys.batch_key
         if batch_key is None and transform_batch is not None:
             raise ValueError("This model has no batches. Leave out `transform_batch`.")
@@ -111,7 +118,7 @@ class PosteriorMixin(PerturbationModel):
         indices: Any = None,
         transform_batch: Any = None,
         gene_list: Sequence[str] | None = None,
-        library_size: float = 1,
+        library_size: float | Literal["latent"] = 1,
         batch_size: int | None = None,
         return_numpy: bool = False,
     ) -> pd.DataFrame | np.ndarray:
@@ -126,15 +133,18 @@ class PosteriorMixin(PerturbationModel):
         gene_list
             The genes to return. By default all.
         library_size
-            What all of a cell's genes add up to.
+            What all of a cell's genes add up to. "latent" keeps each cell's own depth, as in scvi-tools.
         return_numpy
             Return an array and not a table.
         """
         cells = self._measured(adata, indices)
         genes = feature_positions(gene_list, self._schema.genes, "gene")
-        values = self._denoised(
-            cells, transform_batch, batch_size, lambda g: g["px"].scale[:, genes] * library_size
-        )
+
+        def expression(decoded: dict[str, Any]) -> Tensor:
+            px = decoded["px"]
+            return px.mu[:, genes] if library_size == "latent" else px.scale[:, genes] * library_size
+
+        values = self._denoised(cells, transform_batch, batch_size, expression)
         return values if return_numpy else pd.DataFrame(values, cells.obs.index, self.get_var_names()[genes])
 
     def _losses(self, adata: Data | None, indices: Any, batch_size: int | None) -> np.ndarray:
@@ -152,7 +162,10 @@ class PosteriorMixin(PerturbationModel):
         batch_size: int | None = None,
         return_mean: bool = True,
     ) -> float | np.ndarray:
-        """The evidence lower bound, as a mean or for each cell. Higher is better."""
+        """The evidence lower bound, as a mean or for each cell. Higher is better.
+
+        `adata`, `indices` and `batch_size` are as in :meth:`get_latent_representation`.
+        """
         elbo = -self._losses(adata, indices, batch_size).sum(1)
         return float(elbo.mean()) if return_mean else elbo
 
@@ -163,7 +176,10 @@ class PosteriorMixin(PerturbationModel):
         batch_size: int | None = None,
         return_mean: bool = True,
     ) -> dict[str, float | np.ndarray]:
-        """The negative log likelihood, under ``"reconstruction_loss"``. Lower is better."""
+        """The negative log likelihood, under ``"reconstruction_loss"``. Lower is better.
+
+        The arguments are as in :meth:`get_elbo`.
+        """
         error = self._losses(adata, indices, batch_size)[:, 0]
         return {"reconstruction_loss": float(error.mean()) if return_mean else error}
 
@@ -184,7 +200,6 @@ class PosteriorMixin(PerturbationModel):
         cells, n_genes = self._measured(adata, indices), len(self._schema.genes)
         if n_samples < 1:
             raise ValueError(f"`n_samples` is {n_samples}. Pass 1 or more.")
-        require_room(len(cells), n_samples, self._schema)
 
         def draws(tensors: Tensors) -> Tensor:
             samples = [torch.cat([*self.module.sample(tensors).values()], dim=1) for _ in range(n_samples)]

@@ -1,7 +1,7 @@
 """Assemble predicted cells into an AnnData or MuData."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import mudata
 import numpy as np
@@ -13,25 +13,23 @@ from ._labels import as_text
 from ._locate import Data
 from ._quiet import quiet
 from ._requests import Request
-from ._schema import RECORD, Keys, Schema
+from ._schema import RECORD, Keys
 
 MOST_VALUES = 4_000_000_000
 
+Output = Literal["sample", "mean"]
 Values = tuple[Any, Sequence[str]]
 """A matrix of cells, and the names of its features."""
 
 
-def require_room(n_cells: int, n_perturbations: int, schema: Schema) -> None:
-    """Refuse a prediction that is too large for memory, before any of it is made."""
-    n_features = len(schema.genes) + len(schema.proteins)
-    n_values = n_cells * n_perturbations * n_features
+def require_room(n_rows: int, row_size: int, cure: str) -> None:
+    """Refuse a result that is too large for memory. `cure` has a field for the number of rows that fit."""
+    n_values = n_rows * row_size
     if n_values > MOST_VALUES:
-        n_allowed = max(MOST_VALUES // (n_perturbations * n_features), 1)
         raise ValueError(
-            f"This prediction is too large for memory: {n_cells:,} cells by {n_perturbations:,} "
-            f"perturbations by {n_features:,} features is {n_values * 4e-9:,.0f} GB, and the limit is "
-            f"{MOST_VALUES:,} values ({MOST_VALUES * 4e-9:.0f} GB). Pass n_cells={n_allowed} or less, "
-            "ask for fewer perturbations, or use predict_profiles for means."
+            f"This result is too large for memory: {n_values:,} values are {n_values * 4e-9:,.0f} GB, and "
+            f"the limit is {MOST_VALUES:,} values ({MOST_VALUES * 4e-9:.0f} GB). "
+            f"{cure.format(max(MOST_VALUES // row_size, 1))} or less."
         )
 
 
@@ -68,17 +66,20 @@ def assemble(
 ) -> Data:
     """An object of the kind that `keys` describe, with `record` in the ``uns`` of each of its parts."""
 
-    def annotated(x: Any, features: Sequence[str]) -> AnnData:
+    def annotated(x: Any, features: Sequence[str], record: dict[str, Any]) -> AnnData:
         return AnnData(x, obs=obs.copy(), var=pd.DataFrame(index=features), uns={RECORD: dict(record)})
 
-    adata = annotated(*rna)
+    adata = annotated(*rna, record)
     if keys.rna_modality is None:
         if proteins is not None:
             adata.obsm[keys.protein_obsm_key] = pd.DataFrame(proteins[0], adata.obs_names, proteins[1])
         return adata
     modalities = {keys.rna_modality: adata}
     if proteins is not None:
-        modalities[str(keys.protein_modality)] = annotated(*proteins)
+        # So that the modality can be scored by itself.
+        own = {name: value for name, value in record.items() if name != "layer"}
+        own["scale"] = record.get("protein_scale", "counts")
+        modalities[str(keys.protein_modality)] = annotated(*proteins, own)
     with quiet():
         mdata = mudata.MuData(modalities, uns={RECORD: dict(record)})
     mdata.obs = obs.copy()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,15 +13,13 @@ from ._base_model import PerturbationModel
 from ._cells import Cells, Tensors
 from ._labels import Condition
 from ._locate import Data
-from ._messages import unknown
-from ._predicted import assemble, predicted_obs, require_room
+from ._messages import require_choice
+from ._predicted import Output, assemble, predicted_obs, require_room
 from ._reading import read_covariates, with_covariates
 from ._requests import Request
 from ._responses import N_VERDICT_FIELDS, Responder, Response, shares, verdict_table
 from ._sampling import draw, seeded
 from ._scales import RECOVERABLE, relog
-
-Output = Literal["sample", "mean"]
 
 
 class PredictionMixin(PerturbationModel):
@@ -81,17 +79,17 @@ class PredictionMixin(PerturbationModel):
         covariates: dict[str, Any] | None = None,
         **options: Any,
     ) -> Data:
-        if output not in ("sample", "mean"):
-            raise unknown("output", output, ["sample", "mean"])
+        require_choice("output", output, Output)
         schema, changed = self._schema, self._with_covariates(cells, covariates)
         shape = len(requests), len(cells)
-        require_room(len(cells), len(requests), schema)
+        cure = "Ask for fewer perturbations, use predict_profiles for means, or pass n_cells={}"
+        require_room(len(cells), len(requests) * schema.n_features, cure)
         means = np.empty((*shape, len(schema.genes) if output == "mean" else 0), np.float32)
         samples: list[list[sparse.csr_matrix]] = [[] for _ in requests]
         proteins = np.empty((*shape, len(schema.proteins)), np.float32)
         verdicts = np.empty((*shape, N_VERDICT_FIELDS), np.float32)
         conditions = [request.condition for request in requests]
-        with seeded():
+        with seeded(self.device):
             for number, rows, response in self._responses(cells, conditions, batch_size, changed, **options):
                 values = self._rna_values(response, cells.rna.totals[rows], output)
                 if output == "sample":

@@ -72,7 +72,7 @@ class ProfilesMixin(PredictionMixin):
         """For each matrix that `of` gives for cells, its means: conditions by groups by columns."""
         groups = np.zeros(len(cells), np.int64) if groups is None else groups
         sizes, codes = np.bincount(groups), torch.tensor(groups, device=self.device)
-        require_room(len(sizes), len(conditions), self._schema)
+        require_room(len(conditions), len(sizes) * self._schema.n_features, "Ask for {} perturbations")
         sums: list[Tensor] = []
         for number, rows, response in self._responses(cells, conditions):
             matrices = of(response)
@@ -107,8 +107,10 @@ class ProfilesMixin(PredictionMixin):
 
         Parameters
         ----------
-        adata, perturbations, doses, indices, n_cells
-            As in `predict`.
+        adata, perturbations, doses, indices
+            As in `predict`. Only MultiCPA has doses.
+        n_cells
+            How many of the query's cells to average over, chosen at random; None for all.
 
         Returns
         -------

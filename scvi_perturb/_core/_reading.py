@@ -57,15 +57,15 @@ def learn_schema(data: Data, keys: Keys) -> Schema:
     return replace(schema, zeros_are_unmeasured=zeros_are_unmeasured(proteins))
 
 
-def read_cells(data: Data, schema: Schema, indices: Any = None) -> Cells:
-    """Check these cells against a schema. Without a perturbation column they count as controls."""
+def read_cells(data: Data, schema: Schema, indices: Any = None, with_labels: bool = True) -> Cells:
+    """Check these cells against a schema. Without labels, or a column of them, they count as controls."""
     keys = schema.keys
     rna = _rna(data, keys)
     rows = select_rows(indices, rna.n_obs)
     obs = observations(data, keys.rna_modality, keys.covariates, optional=keys.labels)
     obs = obs if indices is None else obs.iloc[rows]
     matrix = read_rna(rna, schema, rows)
-    codes, conditions = _read_conditions(obs, keys)
+    codes, conditions = _read_conditions(obs if with_labels else obs[[]], keys)
     require_known_parts([part for condition in conditions for part, _ in condition], schema)
     categories, continuous = read_covariates(obs, schema)
     proteins = _read_proteins(data, schema, rows) if schema.proteins else None

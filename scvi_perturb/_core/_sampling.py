@@ -13,9 +13,10 @@ _LARGEST_STRATIFIED = 60
 
 
 @contextmanager
-def seeded() -> Iterator[None]:
+def seeded(device: torch.device) -> Iterator[None]:
     """Start from scvi-tools' seed, if it is set, and leave the caller's random state as it was."""
-    with torch.random.fork_rng(enabled=settings.seed is not None):
+    gpus = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(gpus, enabled=settings.seed is not None):
         if settings.seed is not None:
             torch.manual_seed(settings.seed)
         yield

@@ -1,6 +1,7 @@
 """Saving and loading."""
 
 import os
+from contextlib import AbstractContextManager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NoReturn, Self
@@ -33,6 +34,10 @@ class SavingMixin(ManagerMixin):
         """Not supported."""
         raise NotImplementedError("This model has no legacy format. Open saved models with `load`.")
 
+    def _ready_to_predict(self) -> AbstractContextManager[None]:
+        """While this lasts, all that is saved belongs to the module's weights."""
+        raise NotImplementedError
+
     def save(
         self,
         dir_path: str | os.PathLike[str],
@@ -64,14 +69,13 @@ class SavingMixin(ManagerMixin):
         folder = Path(dir_path)
         if folder.exists() and not overwrite:
             raise ValueError(f"{folder} already exists. Choose another folder, or pass overwrite=True.")
-        if self.is_trained_:
-            self._require_trained()
         data = self._data(None) if save_anndata else None
         name = "adata.h5ad" if isinstance(data, anndata.AnnData) else "mdata.h5mu"
         self.saved_data_ = None if data is None else name
         folder.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=folder if folder.exists() else folder.parent) as scratch, quiet():
-            super().save(scratch, prefix, overwrite=True, save_kwargs=save_kwargs)
+            with self._ready_to_predict():
+                super().save(scratch, prefix, overwrite=True, save_kwargs=save_kwargs)
             if data is not None:
                 # Writing turns text columns into categories, and moves a backed object to the new file.
                 _detached(data).write(Path(scratch, f"{prefix or ''}{name}"), **anndata_write_kwargs)
@@ -105,6 +109,11 @@ class SavingMixin(ManagerMixin):
         **kwargs
             Passed to scvi-tools' ``load``.
         """
+        file = Path(dir_path, f"{prefix or ''}model.pt")
+        if not file.exists() and kwargs.get("backup_url") is None:
+            raise ValueError(
+                f"There is no {file}. Pass the folder, and any prefix, that were given to `save`."
+            )
         with quiet():
             model = super().load(os.fspath(dir_path), False, accelerator, device, prefix, **kwargs)
             saved = Path(dir_path, f"{prefix or ''}{model.saved_data_}")

@@ -76,7 +76,8 @@ class Keys:
     def record(self) -> dict[str, Any]:
         """What a prediction records of these keys, so that it can be scored without them."""
         given = {name: value for name in RECORDED_KEYS if (value := getattr(self, name)) is not None}
-        return given | {"control": list(self.controls)}
+        contexts = [*self.cell_type_keys, *self.categorical_covariate_keys]
+        return given | {"control": list(self.controls)} | ({"context_keys": contexts} if contexts else {})
 
 
 @dataclass(frozen=True)
@@ -108,13 +109,14 @@ class Schema:
         """The single perturbations, sorted."""
         return list(self.top_doses)
 
+    @property
+    def n_features(self) -> int:
+        """Genes and proteins."""
+        return len(self.genes) + len(self.proteins)
+
     def label(self, condition: Condition) -> str:
         """The canonical label of a condition."""
         return self.keys.parser.label(condition)
-
-    def dose_label(self, condition: Condition) -> str:
-        """The doses of a condition, in the order of its canonical label."""
-        return self.keys.parser.dose_label(condition)
 
     def to_dict(self) -> dict[str, Any]:
         """Built-in types only, so that a saved model depends on no class."""

@@ -66,16 +66,17 @@ class TrainingMixin(PerturbationModel):
             Shares of the cells. By default 5%, and at most 2,000, are for validation. Cells in neither
             share are not used at all.
         batch_size
-            Cells in a minibatch, over all processes.
+            Cells in a minibatch, over all processes. By default 128 for SCPRAM, and 256 for MultiCPA.
         plan_kwargs
-            ``lr``, ``weight_decay`` and ``kl_weight``; for MultiCPA also ``adversary_weight`` and
-            ``penalty_weight``.
+            ``lr`` (0.005), ``weight_decay`` (1,600 over the number of cells, and at most 2) and
+            ``kl_weight`` (0.5 for SCPRAM, 1 for MultiCPA). For MultiCPA also ``adversary_weight`` (20)
+            and ``penalty_weight`` (0.1).
         matmul_precision
             See :func:`torch.set_float32_matmul_precision`. "medium" lets hardware that has bfloat16
             use it inside matrix products, in training only.
         **trainer_kwargs
-            Passed to :class:`scvi.train.Trainer`, such as ``strategy="ddp"`` or
-            ``enable_progress_bar=False``.
+            Passed to :class:`scvi.train.Trainer`, such as ``strategy="ddp"``,
+            ``enable_checkpointing=True`` or ``enable_progress_bar=False``.
         """
         cells = self._cells(None)
         self._require_labels(cells)
@@ -99,6 +100,10 @@ class TrainingMixin(PerturbationModel):
                 # Under DDP scvi-tools would write its history to the working directory.
                 options.setdefault("logger", Trainer("cpu", 1).logger)
             runner = TrainRunner(self, plan, splitter, max_epochs, accelerator, devices, **options)
+        # Set now, so that a checkpoint is fitted without the test cells.
+        self.train_indices_, self.validation_indices_ = splitter.train_idx, splitter.val_idx
+        self.test_indices_, self.split_cells_ = splitter.test_idx, fingerprint(cells.obs.index)
+        self.trainer = runner.trainer
         self.module.train()
         try:
             with _matmul_precision(matmul_precision), quiet():
@@ -107,12 +112,12 @@ class TrainingMixin(PerturbationModel):
             self.module.eval()
             if plan.good_state is not None:
                 self.module.load_state_dict(plan.good_state)
-                self._finish_training(runner, splitter)
+                self._finish_training(runner)
             # Lightning turns Ctrl-C into an exit, which would end a script that can still save.
             if isinstance(error, SystemExit) and isinstance(error.__context__, KeyboardInterrupt):
                 raise KeyboardInterrupt from None
             raise
-        self._finish_training(runner, splitter)
+        self._finish_training(runner)
         self._require_trained(cells)
 
     def _require_labels(self, cells: Cells) -> None:
@@ -123,13 +128,10 @@ class TrainingMixin(PerturbationModel):
                 "Load the model with its training data."
             )
 
-    def _finish_training(self, runner: TrainRunner, splitter: CellSplitter) -> None:
+    def _finish_training(self, runner: TrainRunner) -> None:
         self.module.eval()
         self.to_device(runner.device)
         self.is_trained_, self.fitted_ = True, None
-        self.train_indices_, self.validation_indices_ = splitter.train_idx, splitter.val_idx
-        self.test_indices_, self.split_cells_ = splitter.test_idx, fingerprint(splitter.cells.obs.index)
-        self.trainer = runner.trainer
         history = self.history_ or {}
         first_epoch = max((frame.index.max() + 1 for frame in history.values()), default=0)
         logged = getattr(runner.trainer.logger, "history", {}) if runner.trainer.is_global_zero else {}

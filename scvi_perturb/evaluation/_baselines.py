@@ -9,12 +9,13 @@ from sklearn.linear_model import Ridge
 from .._core._labels import Condition
 from .._core._locate import Data
 from .._core._messages import unknown
+from .._core._predicted import Output
 from ._assay import Assay
 from ._design import CONTROL
 from ._folds import Task
 from ._latent import SPACES
 from ._sample import Sample
-from ._shift import Change, Output, shifted
+from ._shift import Change, shifted
 
 
 def no_change(task: Task, *, output: Output = "sample", seed: int = 0) -> Data:

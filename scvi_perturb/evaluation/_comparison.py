@@ -6,19 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from .._core._labels import Condition
+from .._core._labels import Condition, as_text
 from .._core._locate import Data
-from .._core._messages import unknown
+from .._core._messages import listing, unknown
 from .._core._scales import Scale
 from ._assay import Assay, locate
 from ._design import Design
-from ._keys import Keys
+from ._keys import Keys, record_of
 from ._predicted_scale import predicted_scale
 from ._sample import Sample
 
+_MOST_ABSENT = 0.1
+
 
 @dataclass(frozen=True)
-class Cells:
+class Rows:
     """Rows of an assay, not yet read."""
 
     assay: Assay
@@ -35,9 +37,9 @@ class Case:
 
     labels: dict[str, str]
     """``perturbation``, ``dose`` if there are doses, ``group`` and ``modality``."""
-    control: Cells
-    predicted: Cells
-    observed: Cells
+    control: Rows
+    predicted: Rows
+    observed: Rows
 
 
 def compare(
@@ -52,6 +54,9 @@ def compare(
     truth = Design.of(observed, keys, needs_each_control="control" in arguments)
     guess = Design.of(predicted, keys, needs_controls=False)
     shared, controls = _shared_conditions(guess, truth), truth.all_controls
+    for key in record_of(predicted).get("context_keys", ()):
+        if key in guess.obs and key in truth.obs:
+            _require_same_contexts(guess, truth, shared, key)
     references, cases = locate(observed, keys), []
     for kind, assay in locate(predicted, keys, is_prediction=True).items():
         if kind not in references:
@@ -70,9 +75,9 @@ def compare(
         )
         for group, condition in shared:
             cells = (
-                Cells(reference, reference.among(truth.controls(group))),
-                Cells(assay, assay.among(guess.cells[group, condition])),
-                Cells(reference, reference.among(truth.cells[group, condition])),
+                Rows(reference, reference.among(truth.controls(group))),
+                Rows(assay, assay.among(guess.cells[group, condition])),
+                Rows(reference, reference.among(truth.cells[group, condition])),
             )
             if all(len(part.rows) for part in cells):
                 labels = {**_spell(condition, keys), "group": group, "modality": reference.name}
@@ -80,6 +85,23 @@ def compare(
     if not cases:
         raise ValueError("The perturbed cells are all empty. Pass cells with measurements.")
     return cases
+
+
+def _require_same_contexts(
+    guess: Design, truth: Design, shared: list[tuple[str, Condition]], key: str
+) -> None:
+    """Refuse to score the prediction of one cell type, say, against a mix of several."""
+    for group, condition in dict(shared).items():
+        predicted = guess.obs[key].iloc[guess.cells[group, condition]].astype(object).map(as_text)
+        controls = truth.obs[key].iloc[truth.controls(group)].astype(object).map(as_text)
+        absent = controls[~controls.isin(predicted)]
+        # A few query cells miss some labels by chance: about the share that they show only once.
+        by_chance = 2 * (predicted.value_counts() == 1).sum() / len(predicted)
+        if len(absent) / len(controls) > _MOST_ABSENT + by_chance:
+            raise ValueError(
+                f"The observed cells include {listing(absent.unique())} in obs[{key!r}], and the predicted "
+                f"ones do not. Pass groupby={key!r}, or only the observed cells that were predicted."
+            )
 
 
 def _spell(condition: Condition, keys: Keys) -> dict[str, Any]:

@@ -164,7 +164,8 @@ def _fit_and_predict(cls: Any, options: dict[str, dict[str, Any]], task: Task) -
         offered["categorical_covariate_keys"] = keys.groupby and [keys.groupby]
     if keys.dose_key is not None and "dose_key" not in accepted:
         raise ValueError(f"{cls.__name__} has no doses. Leave out `dose_key`, and put the dose in the label.")
-    setup(data, **({name: value for name, value in offered.items() if name in accepted} | options["setup"]))
+    arguments = {name: value for name, value in offered.items() if name in accepted and value is not None}
+    setup(data, **arguments | options["setup"])
     model = cls(data, **options["model"])
     try:
         model.train(**({"enable_progress_bar": False} | options["train"]))

@@ -35,7 +35,8 @@ def evaluate(
     predicted
         Cells labelled with the perturbation that they predict, in ``X``. Controls are ignored.
     observed
-        Measured cells of those perturbations, and controls. Other cells and features are ignored.
+        Measured cells of those perturbations, and controls. Other perturbations and features are ignored.
+        If it also holds cell types that were not predicted, pass `groupby`.
     target_sum
         The total of each cell's RNA; by default the median count of the controls.
     predicted_scale
@@ -50,7 +51,7 @@ def evaluate(
         values score alike, or the mean of its logs (``"logs"``).
     **keys
         `perturbation_key`, `control`, `groupby` and the rest of :class:`Keys`. A prediction of this
-        package needs none.
+        package records all but `groupby`.
 
     Returns
     -------

@@ -8,11 +8,9 @@ from mudata import MuData
 
 from .._core import _schema
 from .._core._labels import LabelParser
-from .._core._locate import Data
-from .._core._messages import listing, unknown
+from .._core._locate import USUAL_MODALITIES, Data, modality_names
+from .._core._messages import unknown
 from .._core._schema import RECORD, RECORDED_KEYS
-
-_USUAL_NAMES = {"rna_layer": ("rna", "gex"), "protein_layer": ("prot", "adt", "protein")}
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ class Keys:
             found = {name: record.get(name) for name in (*RECORDED_KEYS, "control")}
             found["protein_expression_obsm_key"] = found.pop("protein_obsm_key")
             if isinstance(predicted, MuData):
-                found["modalities"] = dict(zip(_USUAL_NAMES, predicted.mod, strict=False))
+                found["modalities"] = dict(zip(USUAL_MODALITIES, predicted.mod, strict=False))
         if "keys" in arguments:
             found = dict(vars(arguments["keys"]))
         found |= {name: value for name, value in arguments.items() if name in names}
@@ -87,18 +85,7 @@ class Keys:
 
     def modality_names(self, data: Data) -> tuple[str | None, str | None]:
         """The RNA and protein modalities of a MuData. An AnnData has neither."""
-        if not isinstance(data, MuData):
-            return None, None
-        usual = {
-            role: name for role, names in _USUAL_NAMES.items() for name in data.mod if name.lower() in names
-        }
-        chosen = usual if self.modalities is None else self.modalities
-        if "rna_layer" not in chosen:
-            raise ValueError(
-                f"Which of {listing(data.mod)} is the RNA? "
-                "Pass modalities={'rna_layer': ..., 'protein_layer': ...}."
-            )
-        return chosen["rna_layer"], chosen.get("protein_layer")
+        return modality_names(data, self.modalities) if isinstance(data, MuData) else (None, None)
 
     def within(self, data: Data) -> _schema.Keys:
         """These keys as a model's setup would hold them for `data`."""

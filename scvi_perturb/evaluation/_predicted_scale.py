@@ -1,13 +1,11 @@
 """Which scale a prediction is on. Expected counts are fractions, so they can pass for logarithms."""
 
-from typing import get_args
-
 import numpy as np
 from scipy import sparse
 
 from .._core._locate import Data
 from .._core._matrix import Matrix, dense
-from .._core._messages import unknown
+from .._core._messages import require_choice
 from .._core._scales import LARGEST_LOG, RECOVERABLE, Scale, detect_scale, is_whole
 from ._assay import Assay
 from ._keys import record_of
@@ -24,8 +22,7 @@ def predicted_scale(data: Data, predicted: Assay, observed: Assay, given: Scale 
             f"Cannot tell whether the predicted {predicted.name!r} values are logged. Pass "
             "predicted_scale='counts' for expected or normalised counts, or 'log values' for log1p."
         )
-    if scale not in get_args(Scale):
-        raise unknown("`predicted_scale`", scale, get_args(Scale))
+    require_choice("`predicted_scale`", scale, Scale)
     if scale.startswith("log") and values.max() > LARGEST_LOG:
         raise ValueError(
             f"The predicted {predicted.name!r} values are too large to be {scale}. "

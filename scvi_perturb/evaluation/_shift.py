@@ -1,7 +1,7 @@
 """Turn a baseline's mean change into predicted cells."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -9,8 +9,8 @@ from scipy import sparse
 from .._core._labels import Condition
 from .._core._locate import Data
 from .._core._matrix import blocks
-from .._core._messages import unknown
-from .._core._predicted import assemble, predicted_obs
+from .._core._messages import require_choice
+from .._core._predicted import Output, assemble, predicted_obs
 from .._core._requests import Request
 from .._core._scales import relog
 from ._assay import Assay
@@ -18,15 +18,13 @@ from ._design import CONTROL
 from ._folds import Task
 from ._sample import Sample
 
-Output = Literal["sample", "mean"]
 Change = Callable[[str, Condition], np.ndarray]
 """The change in the log of a group's mean under a condition."""
 
 
 def shifted(task: Task, fit: Callable[[Assay], Change], output: Output, seed: int) -> Data:
     """The query under each condition, moved by the change that `fit` estimates for each modality."""
-    if output not in ("sample", "mean"):
-        raise unknown("`output`", output, ["sample", "mean"])
+    require_choice("output", output, Output)
     rng, design = np.random.default_rng(seed) if output == "sample" else None, task._design
     groups = {
         g: np.intersect1d(rows, task.query_rows) for (g, c), rows in design.cells.items() if c == CONTROL

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from .._core._cells import Tensors
-from .._core._labels import as_text
+from .._core._labels import as_list, as_text
 from .._core._locate import Data
 from .._core._messages import unknown
 from .._core._posterior import PosteriorMixin, feature_positions
@@ -50,7 +50,10 @@ class ExplainingMixin(CompositionMixin, ProfilesMixin, PosteriorMixin):
         return pd.DataFrame(weights, pd.Index(categories[key], name=key), copy=True)
 
     def get_composed_representation(self, adata: Data | None = None, indices: Any = None) -> np.ndarray:
-        """Each measured cell's basal state plus its perturbation and covariate embeddings."""
+        """Each measured cell's basal state plus its perturbation and covariate embeddings.
+
+        `adata` and `indices` are as in :meth:`get_latent_representation`.
+        """
 
         def composed(tensors: Tensors) -> torch.Tensor:
             return self.module.compose(self.module.inference(tensors)["qz"].loc, tensors)
@@ -98,7 +101,7 @@ class ExplainingMixin(CompositionMixin, ProfilesMixin, PosteriorMixin):
             raise ValueError(
                 f"{as_text(perturbation)!r} has {len(parts)} parts. Name one perturbation or a pair."
             )
-        columns = feature_positions(features or [], self._feature_names, "feature")
+        columns = feature_positions(as_list(features), self._feature_names, "feature")
         grid = list(product(*(self._dose_grid(part, n_doses) for part in parts)))
         conditions = [tuple(pair for pair in zip(parts, doses, strict=True) if pair[1]) for doses in grid]
         profiles = self._profiles(cells, conditions)
@@ -109,6 +112,8 @@ class ExplainingMixin(CompositionMixin, ProfilesMixin, PosteriorMixin):
 
     def get_disentanglement(self, adata: Data | None = None, indices: Any = None) -> pd.DataFrame:
         """How well a fresh classifier finds each label in the basal state, and in the composed state.
+
+        `adata` and `indices` are as in :meth:`get_latent_representation`.
 
         Returns
         -------

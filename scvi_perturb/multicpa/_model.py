@@ -10,6 +10,7 @@ from .._core._adapting import AdaptingMixin
 from .._core._confidence import ConfidenceMixin
 from .._core._differential import DifferentialMixin
 from .._core._likelihoods import GeneLikelihood
+from .._core._locate import USUAL_MODALITIES, modality_names
 from .._core._messages import unknown
 from .._core._schema import Keys
 from .._core._splitting import CellSplitter
@@ -18,8 +19,6 @@ from ._module import Fusion, MultiCPAModule
 from ._proteins import ProteinMixin
 from ._ranking import RankingMixin
 from ._training_plan import AdversarialPlan
-
-_MODALITY_ARGUMENTS = ("rna_layer", "protein_layer")
 
 
 class MultiCPA(
@@ -63,6 +62,7 @@ class MultiCPA(
     """
 
     module: MultiCPAModule
+    _encoder_takes_labels = True
     _batch_size = 256
     _passes_factor = 2000
 
@@ -171,6 +171,7 @@ class MultiCPA(
             As in :meth:`setup_anndata`.
         modalities
             Which is which: ``{"rna_layer": "rna", "protein_layer": "prot"}``. Protein is optional.
+            By default, those named ``rna`` or ``gex``, and ``prot``, ``adt`` or ``protein``.
         rna_layer, protein_layer
             Layers to read instead of ``X``.
         batch_key, categorical_covariate_keys, continuous_covariate_keys
@@ -180,11 +181,10 @@ class MultiCPA(
         # As in scvi-tools, `modalities` may also place the columns; those are found anyway.
         for argument in modalities or {}:
             if argument not in setup["setup_args"]:
-                raise unknown("key of `modalities`", argument, _MODALITY_ARGUMENTS)
-        if modalities is None or modalities.get("rna_layer") is None:
-            raise ValueError(
-                'Name the modalities, as in modalities={"rna_layer": "rna", "protein_layer": "prot"}.'
-            )
+                raise unknown("key of `modalities`", argument, USUAL_MODALITIES)
+        if not isinstance(mdata, MuData):
+            raise ValueError(f"Expected MuData, not {type(mdata).__name__}. Use setup_anndata with AnnData.")
+        rna_modality, protein_modality = modality_names(mdata, modalities)
         keys = Keys.of(
             perturbation_key,
             control,
@@ -194,8 +194,8 @@ class MultiCPA(
             dose_key=dose_key,
             layer=rna_layer,
             batch_key=batch_key,
-            rna_modality=modalities["rna_layer"],
-            protein_modality=modalities.get("protein_layer"),
+            rna_modality=rna_modality,
+            protein_modality=protein_modality,
             protein_layer=protein_layer,
         )
         cls._setup(mdata, setup, keys)

@@ -9,7 +9,7 @@ from torch.distributions import Normal
 
 from .._core._cells import Tensors, condition_tensors
 from .._core._likelihoods import GeneLikelihood
-from .._core._messages import unknown
+from .._core._messages import require_choice
 from .._core._module import PerturbationModule
 from .._core._networks import CovariateEmbedding, Encoder, Network, kl_from_unit_normal
 from .._core._schema import Schema
@@ -38,8 +38,7 @@ class MultiCPAModule(PerturbationModule):
         gene_likelihood: GeneLikelihood,
     ) -> None:
         super().__init__(schema, gene_likelihood, n_hidden, n_context=n_latent)
-        if fusion not in ("concat", "poe"):
-            raise unknown("fusion", fusion, ["concat", "poe"])
+        require_choice("fusion", fusion, Fusion)
         n_genes, n_proteins = len(schema.genes), len(schema.proteins)
         n_parts = max(len(schema.perturbations), 1)  # Padding points at part 0, also if all are controls.
         self.has_experts = fusion == "poe" and n_proteins > 0

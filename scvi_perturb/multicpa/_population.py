@@ -56,7 +56,7 @@ class Population:
 
         def group_means(rows: np.ndarray) -> tuple[Tensor, list[Tensor]]:
             codes, kept = torch.tensor(groups[rows], device=device), []
-            sums = torch.zeros(len(sizes), len(schema.genes) + len(schema.proteins), device=device)
+            sums = torch.zeros(len(sizes), schema.n_features, device=device)
             subset = cells.subset(rows)
             for run, tensors in zip(subset.runs(), subset.batches(device), strict=True):
                 inference = module.inference(tensors)

@@ -10,7 +10,8 @@ from scvi.distributions import NegativeBinomialMixture
 
 from .._core._cells import Cells, condition_tensors, repeated
 from .._core._labels import Condition
-from .._core._prediction import Output, PredictionMixin
+from .._core._predicted import Output
+from .._core._prediction import PredictionMixin
 from .._core._requests import read_requests
 from .._core._responses import MOST_TRUSTED_DISTANCE, Responder, Response, Verdict, certain, misfit
 from ._calibration import Calibration

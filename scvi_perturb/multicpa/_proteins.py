@@ -33,7 +33,8 @@ class ProteinMixin(PosteriorMixin):
     ) -> pd.DataFrame:
         """The probability that each cell's protein is above background.
 
-        The arguments are as in :meth:`get_normalized_expression`.
+        As in TOTALVI, this is the decoder's probability, which sees a cell's count only through its latent
+        state. The arguments are as in :meth:`get_normalized_expression`.
         """
         return self._protein_table(
             adata, indices, transform_batch, protein_list, lambda decoded: 1 - decoded["py"].mixture_probs

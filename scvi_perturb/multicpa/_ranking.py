@@ -92,8 +92,10 @@ class RankingMixin(CompositionMixin, ProfilesMixin):
 
         Parameters
         ----------
-        adata, indices, n_cells
+        adata, indices
             The unperturbed cells to start from, as in `predict`.
+        n_cells
+            How many of them to perturb, chosen at random; None for all.
         target
             The state to reach: cells, or their mean RNA by gene, not logged. Only their RNA is read.
             The score is minus the Euclidean distance to it.
@@ -108,7 +110,8 @@ class RankingMixin(CompositionMixin, ProfilesMixin):
 
         Returns
         -------
-        The best first, with ``rank``, ``score``, and the columns of :meth:`get_confidence`.
+        The best first, with ``rank``, ``score``, and the means over cells of the ``confidence``,
+        ``expected_error`` and ``trusted`` that `predict` gives.
         """
         if (target is not None) == (signature is not None or synergy):
             raise ValueError(

@@ -22,7 +22,8 @@ def sharpen_protein_mixture(module: MultiCPAModule, cells: Cells) -> None:
     """Multiply each protein's mixing logits by the gain under which its counts are likeliest.
 
     Logits grow ever more slowly as they saturate, so a short training leaves a few percent of cells in
-    the wrong component, such as the foreground of a protein that was knocked out. No call changes sides.
+    the wrong component, such as the foreground of a protein that was knocked out. The likelier
+    component of each cell stays the same.
     """
     if module.protein_decoder is None:
         return

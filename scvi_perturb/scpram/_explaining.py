@@ -19,10 +19,7 @@ from ._prediction import AttentionMixin
 
 
 class ExplainingMixin(AttentionMixin, PosteriorMixin):
-    """The pairs, shifts and attention behind a prediction.
-
-    `adata`, `perturbation`, `indices` and `ratio` are as in `predict`, with one perturbation.
-    """
+    """The pairs, shifts and attention behind a prediction."""
 
     def _one(self, perturbation: Any) -> Condition:
         request, *others = read_requests(self._schema, perturbation)
@@ -38,6 +35,11 @@ class ExplainingMixin(AttentionMixin, PosteriorMixin):
 
     def get_pairs(self, perturbation: Any = None) -> pd.DataFrame:
         """The transport pairs: a row for each paired training control.
+
+        Parameters
+        ----------
+        perturbation
+            May be left out if the model knows only one.
 
         Returns
         -------
@@ -56,7 +58,13 @@ class ExplainingMixin(AttentionMixin, PosteriorMixin):
         indices: Any = None,
         ratio: float | None = None,
     ) -> pd.DataFrame:
-        """Each query cell's shift: cells by latent dimensions."""
+        """Each query cell's shift: cells by latent dimensions.
+
+        Parameters
+        ----------
+        adata, perturbation, indices, ratio
+            As in :meth:`predict`, with one perturbation.
+        """
         cells, condition = self._query(adata, indices), self._one(perturbation)
         pairs = self._pairs(condition)
         shifts = torch.cat([pairs.shift(attention) for attention in self._attention(cells, condition, ratio)])
@@ -71,7 +79,14 @@ class ExplainingMixin(AttentionMixin, PosteriorMixin):
         indices: Any = None,
         ratio: float | None = None,
     ) -> pd.DataFrame:
-        """The `n_top` training pairs that each query cell attends to most; all of them for None.
+        """The training pairs that each query cell attends to most.
+
+        Parameters
+        ----------
+        adata, perturbation, indices, ratio
+            As in :meth:`predict`, with one perturbation.
+        n_top
+            How many pairs for each cell; None for all.
 
         Returns
         -------
@@ -97,6 +112,13 @@ class ExplainingMixin(AttentionMixin, PosteriorMixin):
         ratio: float | None = None,
     ) -> pd.DataFrame:
         """The share of its shift that each query cell, or each group of them, takes from each cell type.
+
+        Parameters
+        ----------
+        adata, perturbation, indices, ratio
+            As in :meth:`predict`, with one perturbation.
+        groupby
+            A column of the query's ``obs`` to average over.
 
         Returns
         -------

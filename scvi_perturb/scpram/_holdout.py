@@ -19,7 +19,7 @@ _WIDTHS = (1, 4, 16, 32)
 _SHRINKAGES = (0.0, 0.25, 0.5, 1.0)
 
 
-class Fold(NamedTuple):
+class HeldOut(NamedTuple):
     """Some held-out pairs, by position, and all the pairs outside their group."""
 
     held: Tensor
@@ -46,7 +46,7 @@ def global_shift(shifts: Tensor, groups: Tensor) -> Tensor:
     return weights @ shifts / weights.sum()
 
 
-def folds(pairs: Pairs, groups: Tensor) -> Iterator[Fold]:
+def folds(pairs: Pairs, groups: Tensor) -> Iterator[HeldOut]:
     """Hold out each of the largest groups."""
     sizes = groups.bincount()
     for group in sizes.argsort(descending=True, stable=True)[:_MOST_FOLDS]:
@@ -61,7 +61,7 @@ def folds(pairs: Pairs, groups: Tensor) -> Iterator[Fold]:
                 spacings=pairs.spacings[rest],
                 global_shift=global_shift(shifts, groups[rest]),
             )
-            yield Fold(held[:: max(1, len(held) // _CELLS_PER_FOLD)], others)
+            yield HeldOut(held[:: max(1, len(held) // _CELLS_PER_FOLD)], others)
 
 
 def choose_attention(pairs: Pairs, groups: Tensor) -> Pairs:

@@ -11,7 +11,7 @@ from .._core._confidence import ConfidenceMixin
 from .._core._differential import DifferentialMixin
 from .._core._labels import as_list, encode
 from .._core._likelihoods import GeneLikelihood
-from .._core._messages import listing, unknown
+from .._core._messages import listing, require_choice
 from .._core._schema import Keys, Schema
 from .._core._splitting import CellSplitter
 from .._core._training_plan import OneCycleTrainingPlan
@@ -58,6 +58,7 @@ class SCPRAM(ExplainingMixin, DifferentialMixin, ConfidenceMixin, AdaptingMixin)
     """
 
     module: SCPRAMModule
+    _encoder_takes_labels = False
     _batch_size = 128
     _passes_factor = 1100
 
@@ -73,8 +74,7 @@ class SCPRAM(ExplainingMixin, DifferentialMixin, ConfidenceMixin, AdaptingMixin)
         registry: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(adata, registry)
-        if transport not in ("sinkhorn", "exact"):
-            raise unknown("transport", transport, ["sinkhorn", "exact"])
+        require_choice("transport", transport, Transport)
         self._transport = transport
         self._set_module(
             SCPRAMModule(self._schema, n_hidden, n_latent, n_layers, dropout_rate, gene_likelihood)

@@ -50,7 +50,6 @@ class Attention(NamedTuple):
 
     weights: Tensor
     positions: Tensor
-    novelty: Tensor
 
 
 @dataclass
@@ -70,17 +69,17 @@ class Pairs:
 
     def attend(self, queries: Tensor, ratio: float | None = None) -> Attention:
         """Attend to `ratio` of the keys; by default, more widely the less a cell is like any of them."""
-        unlike = novelty(queries, self.keys, self.spacings)
         if ratio is not None:
             if not 0 < ratio <= 1:
                 raise ValueError(f"`ratio` is {ratio}. Pass a share above 0 and at most 1, or None.")
             similarities, positions = most_similar(queries, self.keys, max(1, round(ratio * len(self.keys))))
-            return Attention(similarities.softmax(1), positions, unlike)
+            return Attention(similarities.softmax(1), positions)
         similarities, positions = most_similar(queries, self.keys, self.n_keys)
+        unlike = novelty(queries, self.keys, self.spacings)
         unseen = ((unlike - 1) / max(self.unseen_novelty - 1, 1e-3)).clamp(0, 1)[:, None]
         local = attention_weights(similarities, min(LOCAL_KEYS, max(len(self.keys) // 6, 1)))
         wide = similarities.softmax(1) * (1 - self.shrinkage)
-        return Attention(torch.lerp(local, wide, unseen), positions, unlike)
+        return Attention(torch.lerp(local, wide, unseen), positions)
 
     def shift(self, attention: Attention) -> Tensor:
         """Each query cell's shift."""

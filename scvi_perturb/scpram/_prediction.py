@@ -9,7 +9,8 @@ from scvi.distributions import NegativeBinomial
 
 from .._core._cells import Cells, Tensors
 from .._core._labels import Condition
-from .._core._prediction import Output, PredictionMixin
+from .._core._predicted import Output
+from .._core._prediction import PredictionMixin
 from .._core._requests import read_requests
 from .._core._responses import Responder, Response, certain
 from ._errors import ErrorModel

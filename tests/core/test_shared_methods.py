@@ -136,3 +136,31 @@ def test_load_query_data_adapts_to_a_new_batch_and_keeps_the_reference(model, ad
     np.testing.assert_allclose(loaded.predict(new, output="mean").X, predicted.X, rtol=1e-5)
     with pytest.raises(ValueError, match="nothing to adapt"):
         type(model).load_query_data(controls(model.adata), model)
+
+
+def test_latent_library_size_keeps_each_cells_depth(model):
+    totals = model.get_normalized_expression(library_size="latent").sum(axis=1)
+    np.testing.assert_allclose(totals, model.adata.to_df().sum(axis=1), rtol=1e-4)
+
+
+def test_one_cell_type_is_not_scored_against_a_mix(model):
+    observed = model.adata
+    predicted = model.predict(controls(observed, cell_type="type0"))
+    with pytest.raises(ValueError, match=r"include 'type[12]', 'type[12]' .* Pass groupby='cell_type'"):
+        evaluate(predicted, observed)
+    grouped = evaluate(predicted, observed, groupby="cell_type", target_sum=1e3)
+    subset = evaluate(predicted, observed[observed.obs["cell_type"] == "type0"], target_sum=1e3)
+    assert grouped["error"].item() == pytest.approx(subset["error"].item())
+    # Two cells cannot show three types.
+    assert evaluate(model.predict(n_cells=2), observed)["n_predicted"].item() == 2
+
+
+def test_only_an_encoder_that_takes_labels_needs_to_know_them(model):
+    cells = model.adata[:5].copy()
+    cells.obs["condition"] = "new"
+    if isinstance(model, SCPRAM):
+        expected = model.get_latent_representation(indices=range(5))
+        np.testing.assert_allclose(model.get_latent_representation(cells), expected, atol=1e-4)
+    else:
+        with pytest.raises(ValueError, match="Unknown perturbation 'new'"):
+            model.get_latent_representation(cells)

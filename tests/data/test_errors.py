@@ -171,9 +171,21 @@ def test_calls_out_of_order(case):
 def test_too_large_a_prediction_is_refused_before_it_is_made(case):
     n_features, rows = case.expected.shape[1], np.zeros(100_000, int)
     tracemalloc.start()
-    advice = f"limit is 4,000,000,000 values .16 GB.. Pass n_cells={2_000_000 // n_features} or less"
+    advice = f"limit is 4,000,000,000 values .16 GB.. .* pass n_cells={2_000_000 // n_features} or less"
     with pytest.raises(ValueError, match=advice):
         case.model.predict(case.controls(), ["A"] * 2000, indices=rows)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 200e6
+
+
+def test_only_what_is_asked_for_counts_towards_the_memory_limit(case, monkeypatch):
+    monkeypatch.setattr("scvi_perturb._core._predicted.MOST_VALUES", 300)
+    assert case.model.get_normalized_expression(gene_list=["gene1", "gene2"]).shape == (120, 2)
+    with pytest.raises(ValueError, match="`indices` for 10 cells or less"):
+        case.model.get_normalized_expression()
+
+
+def test_loading_from_the_wrong_folder_names_the_file(case, tmp_path):
+    with pytest.raises(ValueError, match=r"There is no .*best_model\.pt"):
+        case.cls.load(tmp_path, prefix="best_")

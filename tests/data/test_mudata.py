@@ -157,3 +157,18 @@ def test_wrong_modalities_are_named(mu):
         mu.model.predict(query["rna"], "A")
     with pytest.raises(ValueError, match="1 of 4 proteins are missing: 'protein0'"):
         mu.model.predict(MuData({"rna": query["rna"], "prot": query["prot"][:, 1:].copy()}), "A")
+
+
+def test_modalities_with_the_usual_names_are_found(mu):
+    mu.check(mu.fit(mu.data.copy(), modalities=None))
+    with pytest.raises(ValueError, match="Which of 'genes' is the RNA"):
+        mu.setup(MuData({"genes": mu.data["rna"].copy()}), modalities=None)
+
+
+def test_predicted_proteins_are_scored_by_themselves_as_counts(mu):
+    data = mu.data.copy()
+    data["rna"].X = data["rna"].X.log1p()
+    predicted, proteins = mu.fit(data).predict(perturbations="A"), data["prot"].copy()
+    proteins.obs = data.obs
+    together = evaluate(predicted, data).set_index("modality").loc["prot", "error"]
+    assert evaluate(predicted["prot"], proteins)["error"].item() == pytest.approx(together)

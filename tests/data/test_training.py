@@ -7,6 +7,7 @@ import warnings
 import numpy as np
 import pytest
 from lightning import Callback
+from scvi.train import SaveCheckpoint
 
 QUIETLY = {"batch_size": 16, "enable_progress_bar": False}
 
@@ -78,3 +79,12 @@ def test_ordinary_use_is_quiet_but_real_warnings_are_shown(any_case, tmp_path, c
     assert [str(warning.message) for warning in shown] == ["real"]
     assert [line for line in caplog.messages if "GPU available: True" not in line] == []
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_a_checkpoint_is_a_whole_model_that_predicts_without_its_data(case, tmp_path):
+    model = case.build(case.data.copy())
+    for folder in (tmp_path / "first", tmp_path / "second"):
+        every_epoch = SaveCheckpoint(folder, "{epoch}", "train_loss", save_top_k=-1)
+        model.train(3, train_size=0.6, validation_size=0.2, callbacks=[every_epoch], **QUIETLY)
+        loaded = case.cls.load(folder / "epoch=2", adata=False)
+        np.testing.assert_allclose(case.means(loaded, case.controls()), case.means(model), rtol=1e-3)

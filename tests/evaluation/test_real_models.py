@@ -48,3 +48,16 @@ def test_combinations_with_doses_and_proteins_in_either_place(screen_keys):
     np.testing.assert_allclose(*(table["error"] for table in tables), rtol=1e-4)
     with pytest.raises(ValueError, match="SCPRAM has no doses"):
         ev.cross_validate(SCPRAM, in_obsm, **SHORT)
+
+
+def test_held_out_contexts_leave_a_models_own_separator(screen_keys):
+    known = []
+
+    class Spy(MultiCPA):
+        def predict(self, *args, **kwargs):
+            known.extend(self.get_perturbation_embeddings().index)
+            return super().predict(*args, **kwargs)
+
+    screen = simulate_screen(300, 20, n_perturbations=2, n_combinations=1, n_cell_types=2)
+    ev.cross_validate(Spy, ev.hold_out_contexts(screen, "cell_type", "type1", **screen_keys), **SHORT)
+    assert known == ["A", "B"]

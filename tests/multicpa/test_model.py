@@ -127,7 +127,8 @@ def test_the_dose_unit_does_not_matter(dosed):
 
 def test_dose_response_rises_and_a_surface_contains_it(dosed):
     model = dosed[1]
-    curve, surface = (model.get_dose_response(label, "gene3", n_doses=5) for label in ("A", "A+B"))
+    genes = pd.Index(["gene3", "gene1"])
+    curve, surface = (model.get_dose_response(label, genes, n_doses=5) for label in ("A", "A+B"))
     assert curve["response"].is_monotonic_increasing
     assert curve["response"].iloc[0] == 0
     pd.testing.assert_frame_equal(surface.xs(0, level="B"), curve)

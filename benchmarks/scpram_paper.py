@@ -1,17 +1,20 @@
 """The experiments of the scPRAM paper (Jiang et al. 2024), with SCPRAM beside the baselines."""
 
 from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from harness import cli
-from harness.data import CONTEXT_KEYS, KANG_FOLD, kang
+from harness.data import CONTEXT_KEYS, kang
 from harness.models import predictor, train_kwargs, trained
 from harness.scores import ScoreTable, validated
 from harness.table import Table
 
 from scvi_perturb import SCPRAM, datasets
-from scvi_perturb.evaluation import Fold, hold_out_contexts
+from scvi_perturb.evaluation import Fold, Task, hold_out_contexts
 
 SCORES = [
     "error",
@@ -20,8 +23,12 @@ SCORES = [
     "r2_pearson_var",
     "r2_pearson_mean_top",
     "r2_pearson_var_top",
+    "wasserstein",
+    "common_degs",
 ]
-SCORES += ["wasserstein", "common_degs"]
+
+Damage = Callable[[AnnData, str, float], AnnData]
+"""From the study, the held-out cell type and a share, to a damaged copy of the study."""
 
 
 def _folds(adata: AnnData, groupby: str = "cell_type", contexts: list[str] | None = None) -> list[Fold]:
@@ -71,58 +78,69 @@ def species(options: Namespace) -> None:
     _each_held_out("Simulated species", _models(options.quick), _folds(adata, "species"), options.quick)
 
 
-def _robustness(title: str, note: str, versions: dict[float, AnnData], models: dict) -> None:
-    table = ScoreTable(title, f"Kang, with {KANG_FOLD} held out. {note}", SCORES, ["Share"])
-    for share, adata in versions.items():
-        table.add_means(validated(models, _folds(adata, contexts=[KANG_FOLD])), Share=f"{share:.0%}")
+def _robustness(
+    title: str, note: str, shares: list[float], damage: Damage, quick: bool, unlabelled: bool = False
+) -> None:
+    adata, models = kang(quick), _models(quick, unlabelled)
+    table = ScoreTable(title, f"Kang: means over each cell type held out. {note}", SCORES, ["Share"])
+    for share in shares:
+        types = [fold.name for fold in _folds(adata)][: 1 if quick else None]
+        folds = [_folds(damage(adata, held, share), contexts=[held])[0] for held in types]
+        table.add_means(validated(models, folds), Share=f"{share:.0%}")
 
 
-def _thinned(adata: AnnData, affected: np.ndarray, share: float) -> AnnData:
+def _thinned(adata: AnnData, affected: pd.Series, share: float) -> AnnData:
     """Keep a share of the affected cells. A larger share includes the cells of a smaller one."""
     return adata[~affected | (np.random.default_rng(0).random(adata.n_obs) < share)].copy()
 
 
 def fewer_cells(options: Namespace) -> None:
-    adata = kang(options.quick)
-    training = ((adata.obs["cell_type"] != KANG_FOLD) | (adata.obs["condition"] == "control")).to_numpy()
-    versions = {share: _thinned(adata, training, share) for share in (1.0, 0.6, 0.2)}
+    def damage(adata: AnnData, held: str, share: float) -> AnnData:
+        return _thinned(
+            adata, (adata.obs["cell_type"] != held) | (adata.obs["condition"] == "control"), share
+        )
+
     note = "This share of the training cells is kept. The held-out cells are all scored."
-    _robustness("Fewer cells", note, versions, _models(options.quick))
+    _robustness("Fewer cells", note, [0.6, 0.2], damage, options.quick)
 
 
 def dropout(options: Namespace) -> None:
-    adata = kang(options.quick)
-    versions = {share: adata.copy() for share in (0.1, 0.3, 0.5)}
-    for share, version in versions.items():
-        version.X.data[np.random.default_rng(0).random(version.X.nnz) < share] = 0
-        version.X.eliminate_zeros()
+    def damage(adata: AnnData, held: str, share: float) -> AnnData:
+        adata = adata.copy()
+        adata.X.data[np.random.default_rng(0).random(adata.X.nnz) < share] = 0
+        adata.X.eliminate_zeros()
+        return adata
+
     note = "This share of the non-zero counts is set to zero, in held-out cells too."
-    _robustness("Dropout", note, versions, _models(options.quick))
+    _robustness("Dropout", note, [0.1, 0.3, 0.5], damage, options.quick)
 
 
 def unbalanced(options: Namespace) -> None:
-    adata = kang(options.quick)
-    types, is_control = adata.obs["cell_type"], adata.obs["condition"] == "control"
-    others = types[types != KANG_FOLD].value_counts().drop(KANG_FOLD).index
-    affected = (types.isin(others[::2]) & is_control) | (types.isin(others[1::2]) & ~is_control)
-    versions = {share: _thinned(adata, affected.to_numpy(), share) for share in (0.3, 0.1)}
-    note = (
-        "In order of size, the other types in turn keep only this share of their control or perturbed cells."
-    )
-    _robustness("Unbalanced cell types", note, versions, _models(options.quick, unlabelled=True))
+    def damage(adata: AnnData, held: str, share: float) -> AnnData:
+        types, is_control = adata.obs["cell_type"], adata.obs["condition"] == "control"
+        others = types.value_counts().drop(held).index
+        affected = (types.isin(others[::2]) & is_control) | (types.isin(others[1::2]) & ~is_control)
+        return _thinned(adata, affected, share)
+
+    note = "By size, the other types in turn keep only this share of their control or perturbed cells."
+    _robustness("Unbalanced cell types", note, [0.3, 0.1], damage, options.quick, unlabelled=True)
 
 
 def ratio(options: Namespace) -> None:
-    (fold,) = _folds(kang(options.quick), contexts=[KANG_FOLD])
-    model = trained("SCPRAM", fold.task(), options.quick)
-    models = {
-        f"SCPRAM, ratio {value or 'by default'}": lambda task, value=value: model.predict(
-            task.query, ratio=value
-        )
-        for value in (None, 0.001, 0.005, 0.01, 0.05, 0.1)
-    }
-    note = f"Kang, with {KANG_FOLD} held out. One trained model."
-    ScoreTable("The share of cells attended to", note, SCORES).add_means(validated(models, [fold]))
+    scores = []
+    for fold in _folds(kang(options.quick))[: 1 if options.quick else None]:
+        model = trained("SCPRAM", fold.task(), options.quick)
+        models = {
+            f"SCPRAM, ratio {value or 'by default'}": partial(_at_ratio, model, value)
+            for value in (None, 0.001, 0.005, 0.01, 0.05, 0.1)
+        }
+        scores.append(validated(models, [fold]))
+    note = "Kang: means over each cell type held out, with one trained model for each."
+    ScoreTable("The share of cells attended to", note, SCORES).add_means(pd.concat(scores))
+
+
+def _at_ratio(model: SCPRAM, value: float | None, task: Task) -> AnnData:
+    return model.predict(task.query, ratio=value)
 
 
 EXPERIMENTS = {

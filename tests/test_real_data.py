@@ -1,7 +1,9 @@
 """The main jobs on real studies, at default settings."""
 
 import numpy as np
+import pandas as pd
 import scvi
+from sklearn.metrics.pairwise import cosine_similarity
 
 from scvi_perturb import SCPRAM, MultiCPA, evaluate
 
@@ -30,5 +32,11 @@ def test_papalexi_interferon_gamma_pathway_groups_together(read_study):
     model = MultiCPA(mdata)
     model.train(enable_progress_bar=False)
     pathway = ["IFNGR1", "IFNGR2", "JAK2", "STAT1"]
-    similarity = model.get_perturbation_similarity().loc[pathway]
-    assert np.min(similarity[pathway]) > np.max(similarity.drop(columns=pathway))
+    embeddings, similarity = model.get_perturbation_embeddings(), model.get_perturbation_similarity()
+    for table in (
+        similarity,
+        pd.DataFrame(cosine_similarity(embeddings), embeddings.index, embeddings.index),
+    ):
+        assert np.min(table.loc[pathway, pathway]) > np.max(table.loc[pathway].drop(columns=pathway))
+    # The measured changes of these knock-outs are within noise, and unrelated.
+    assert similarity.loc["CAV1", ["ATF2", "IRF7", "NFKBIA"]].max() < 0.5

@@ -69,8 +69,7 @@ class Calibration:
     ) -> tuple[Tensor, Trust]:
         """A factor for the networks' output of each gene and protein, and how far to trust the result."""
         strengths = _strengths(module, schema, [condition])[0]
-        group_means = self.population.group_means(module, schema, condition)
-        decoded = (self.population.group_shares @ group_means).cpu().double()
+        decoded = self.population.mean(module, schema, condition).cpu().double()
         factors, trust = torch.ones_like(decoded), Trust()
         for regression, features in zip(self.regressions, _features(schema), strict=True):
             if regression is None or not regression.covers(strengths):
@@ -89,6 +88,10 @@ class Calibration:
                     in_range=len(condition) <= most_parts and float(strengths.max()) <= 1 + 1e-5,
                 )
         return factors.float().to(module.device), trust
+
+    def profile(self, module: MultiCPAModule, schema: Schema, condition: Condition) -> Tensor:
+        """The predicted mean of the training controls."""
+        return self.population.mean(module, schema, condition) * self.correction(module, schema, condition)[0]
 
     def to_dict(self) -> dict[str, Any]:
         """Built-in types, arrays and tensors only."""

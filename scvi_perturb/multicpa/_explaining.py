@@ -34,11 +34,19 @@ class ExplainingMixin(CompositionMixin, ProfilesMixin, PosteriorMixin):
         weights = self.module.perturbations.weight.detach().cpu().numpy()
         return pd.DataFrame(weights, pd.Index(self._schema.perturbations, name="perturbation"), copy=True)
 
+    @torch.no_grad()
     def get_perturbation_similarity(self) -> pd.DataFrame:
-        """The cosine similarity of each pair of perturbation embeddings."""
-        embeddings = self.get_perturbation_embeddings()
-        unit = embeddings.div(np.linalg.norm(embeddings, axis=1), axis=0)
-        return unit @ unit.T
+        """How alike single perturbations act: the cosine of their mean changes in all features.
+
+        Changes are those of the training controls, at the top dose and on the log1p scale. The embeddings'
+        own cosines mislead, as perturbations without any effect share a direction that the decoder ignores.
+        """
+        schema, calibration = self._schema, self._calibration()
+        conditions = [(), *((part,) for part in schema.top_doses.items())]
+        logs = torch.stack([calibration.profile(self.module, schema, c) for c in conditions]).log1p()
+        unit = torch.nn.functional.normalize(logs[1:] - logs[0]).cpu().numpy()
+        names = pd.Index(schema.perturbations, name="perturbation")
+        return pd.DataFrame(unit @ unit.T, names, names)
 
     def get_covariate_embeddings(self, key: str) -> pd.DataFrame:
         """What each category of the batch or a categorical covariate adds to a cell's latent state."""

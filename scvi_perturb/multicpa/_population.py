@@ -83,6 +83,10 @@ class Population:
         membership = (self.groups == torch.arange(len(self.factors), device=self.z.device)[:, None]).float()
         return membership / membership.sum(1, keepdim=True) @ expected * self.factors
 
+    def mean(self, module: MultiCPAModule, schema: Schema, condition: Condition) -> Tensor:
+        """The networks' mean profile of all controls."""
+        return self.group_shares @ self.group_means(module, schema, condition)
+
     def covariate_factors(
         self, module: MultiCPAModule, cells: Cells, groups: np.ndarray, code: int
     ) -> Tensor:

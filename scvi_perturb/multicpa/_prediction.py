@@ -51,6 +51,9 @@ class CompositionMixin(PredictionMixin):
             "measured_in": _measured_in(cells),
         }
 
+    def _calibration(self) -> Calibration:
+        return Calibration.from_dict(self._require_trained()["calibration"], self.device)
+
     def _in_measured_category(self, condition: Condition, categories: torch.Tensor) -> torch.Tensor:
         """Whether each part was measured in each cell's own cell type, or other categorical covariates."""
         parts = [self._schema.perturbations.index(part) for part, _ in condition]
@@ -72,7 +75,7 @@ class CompositionMixin(PredictionMixin):
 
     def _responder(self, condition: Condition, **options: Any) -> Responder:
         schema, n_genes = self._schema, len(self._schema.genes)
-        calibration = Calibration.from_dict(self._require_trained()["calibration"], self.device)
+        calibration = self._calibration()
         factors, trust = calibration.correction(self.module, schema, condition)
         given = condition_tensors([condition], schema)
 

@@ -4,6 +4,7 @@ import pytest
 import scvi
 from anndata import AnnData
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.model_selection import cross_val_score
 
 from scvi_perturb import MultiCPA, datasets, evaluate
@@ -218,3 +219,12 @@ def test_confidence_falls_away_from_what_was_measured(model, held_out):
     table = model.get_confidence(perturbations=["A", held_out[0], "A+B+C+D"])
     assert table["confidence"].is_monotonic_decreasing
     assert table["trusted"].tolist() == [True, True, False]
+
+
+def test_similarity_is_that_of_the_true_changes(model, screen):
+    similarity = model.get_perturbation_similarity()
+    logs = np.log1p(pd.concat([datasets.true_means(screen[name]) for name in screen.mod], axis=1)).droplevel(
+        1
+    )
+    truth = cosine_similarity(logs.loc[similarity.index] - logs.loc["control"])
+    np.testing.assert_allclose(similarity, truth, atol=0.15)

@@ -62,8 +62,6 @@ class PerturbationModel(SavingMixin):
     def _query(self, adata: Data | None, indices: Any = None, n_cells: int | None = None) -> Cells:
         """Unperturbed cells for a trained model: those given, or the registered controls."""
         self._require_trained()
-        if n_cells is not None and n_cells < 1:
-            raise ValueError(f"`n_cells` is {n_cells}. Pass 1 or more, or None for all.")
         if adata is None and indices is None:
             indices = control_rows(self._data(None), self._schema.keys)
         cells = self._cells(adata, indices)

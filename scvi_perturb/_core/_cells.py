@@ -69,6 +69,8 @@ class Cells:
 
     def at_most(self, n_cells: int | None, seed: int = 0) -> "Cells":
         """A random subset, in the same order."""
+        if n_cells is not None and n_cells < 1:
+            raise ValueError(f"`n_cells` is {n_cells}. Pass 1 or more, or None for all.")
         if n_cells is None or n_cells >= len(self):
             return self
         return self.subset(np.sort(np.random.default_rng(seed).choice(len(self), n_cells, replace=False)))

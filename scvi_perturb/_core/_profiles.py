@@ -14,7 +14,7 @@ from ._locate import Data
 from ._predicted import require_room
 from ._prediction import PredictionMixin
 from ._requests import Request, read_requests
-from ._responses import Response, normalised
+from ._responses import Response, expected_features
 
 
 class Moments(NamedTuple):
@@ -47,9 +47,7 @@ class ProfilesMixin(PredictionMixin):
         return pd.MultiIndex.from_tuples([(r.label, r.dose) for r in requests], names=keys.labels)
 
     def _expected(self, response: Response) -> Tensor:
-        """Normalised RNA, then protein counts."""
-        rna = normalised(response.px, self._schema)
-        return rna if response.py is None else torch.cat([rna, response.py.mean], dim=1)
+        return expected_features(response.px, response.py, self._schema)
 
     def _noise(self, response: Response) -> Tensor:
         """Each cell's counting variance, on the scale of `_expected`."""

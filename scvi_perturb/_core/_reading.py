@@ -122,13 +122,17 @@ def require_known_parts(parts: Sequence[str], schema: Schema) -> None:
         raise unknown("perturbation", part, [*known, *schema.keys.controls], cure)
 
 
-def _rna(data: Data, keys: Keys) -> AnnData:
-    kind = AnnData if keys.rna_modality is None else MuData
+def require_kind(data: Data, kind: type) -> None:
+    """Refuse an AnnData where a MuData is needed, and the reverse."""
     if not isinstance(data, kind):
         raise ValueError(
             f"Expected {kind.__name__}, not {type(data).__name__}. Use setup_anndata with AnnData and "
             "setup_mudata with MuData, and query a model with the kind that it was set up with."
         )
+
+
+def _rna(data: Data, keys: Keys) -> AnnData:
+    require_kind(data, AnnData if keys.rna_modality is None else MuData)
     return modality(data, keys.rna_modality)
 
 

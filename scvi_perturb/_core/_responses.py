@@ -57,6 +57,12 @@ def normalised(px: Any, schema: Schema) -> Tensor:
     return shares(px.mu) * schema.depth
 
 
+def expected_features(px: Any, py: Any, schema: Schema) -> Tensor:
+    """Normalised RNA, then protein counts if there is a `py`."""
+    rna = normalised(px, schema)
+    return rna if py is None else torch.cat([rna, py.mean], dim=1)
+
+
 def misfit(x: Tensor, px: Any, schema: Schema) -> Tensor:
     """How far each cell's values are from a distribution, over how far noise alone would put them."""
     if schema.scale == "log values":

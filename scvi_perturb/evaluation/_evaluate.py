@@ -8,10 +8,13 @@ import pandas as pd
 from scipy.spatial.distance import cdist
 
 from .._core._locate import Data
-from .._core._messages import unknown
+from .._core._messages import require_choice
 from .._core._scales import Scale
 from . import _scores as scores
 from ._comparison import Case, compare
+
+RankBy = Literal["wilcoxon", "change"]
+Average = Literal["counts", "logs"]
 
 
 def evaluate(
@@ -21,8 +24,8 @@ def evaluate(
     target_sum: float | None = None,
     predicted_scale: Scale | None = None,
     n_top: int = 100,
-    rank_by: Literal["wilcoxon", "change"] = "wilcoxon",
-    average: Literal["counts", "logs"] = "counts",
+    rank_by: RankBy = "wilcoxon",
+    average: Average = "counts",
     **keys: Any,
 ) -> pd.DataFrame:
     """Score any tool's predicted cells against observed ones.
@@ -69,10 +72,8 @@ def evaluate(
       perturbation  error
     0   stimulated    1.0
     """
-    if rank_by not in ("wilcoxon", "change"):
-        raise unknown("`rank_by`", rank_by, ["wilcoxon", "change"])
-    if average not in ("counts", "logs"):
-        raise unknown("`average`", average, ["counts", "logs"])
+    require_choice("`rank_by`", rank_by, RankBy)
+    require_choice("`average`", average, Average)
     if n_top < 1:
         raise ValueError(f"`n_top` must be at least 1, not {n_top}.")
     cases = compare(predicted, observed, keys, target_sum, predicted_scale)

@@ -4,6 +4,7 @@ The networks are good at how cells differ, and the regression at what a combinat
 """
 
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,16 @@ class Trust(NamedTuple):
     in_range: bool = False
 
 
+class Correction(NamedTuple):
+    """What the calibration says of one condition."""
+
+    factors: Tensor
+    """For the networks' output of each gene and protein."""
+    profile: Tensor
+    """The mean that they give the training controls."""
+    trust: Trust
+
+
 @dataclass
 class Calibration:
     """The population, and a regression for RNA and for protein. None where too few cells were measured."""
@@ -47,6 +58,8 @@ class Calibration:
         modalities = [measure_rna(cells.rna, schema.depth, codes)]
         if cells.proteins is not None:
             modalities.append(measure_proteins(cells.proteins, codes))
+        # The factors cover every feature, so the modalities share them.
+        factors_of = cache(partial(population.covariate_factors, module, cells, groups))
         fits: list[tuple[ProfileRegression | None, float]] = []
         for measured, features in zip(modalities, _features(schema), strict=True):
             if len(measured.codes) < 2 or measured.n_cells[0] < FEWEST_CELLS:
@@ -54,8 +67,7 @@ class Calibration:
                 continue
             means = measured.means
             if schema.keys.covariates:
-                factors = [population.covariate_factors(module, cells, groups, c) for c in measured.codes]
-                means = means * torch.stack(factors)[:, features].cpu()
+                means = means * torch.stack([factors_of(code) for code in measured.codes])[:, features].cpu()
             strengths = _strengths(module, schema, [cells.conditions[code] for code in measured.codes])
             # RNA places conditions more surely than a few proteins do.
             guide = fits[0][0] if fits else None
@@ -64,12 +76,11 @@ class Calibration:
             )
         return cls(population, [regression for regression, _ in fits], error_scale=fits[0][1])
 
-    def correction(
-        self, module: MultiCPAModule, schema: Schema, condition: Condition
-    ) -> tuple[Tensor, Trust]:
-        """A factor for the networks' output of each gene and protein, and how far to trust the result."""
+    def correction(self, module: MultiCPAModule, schema: Schema, condition: Condition) -> Correction:
+        """Blend the regression's mean for a condition with the networks'."""
         strengths = _strengths(module, schema, [condition])[0]
-        decoded = self.population.mean(module, schema, condition).cpu().double()
+        mean = self.population.mean(module, schema, condition)
+        decoded = mean.cpu().double()
         factors, trust = torch.ones_like(decoded), Trust()
         for regression, features in zip(self.regressions, _features(schema), strict=True):
             if regression is None or not regression.covers(strengths):
@@ -87,11 +98,8 @@ class Calibration:
                     expected_error=error / (error + change + 1e-12),
                     in_range=len(condition) <= most_parts and float(strengths.max()) <= 1 + 1e-5,
                 )
-        return factors.float().to(module.device), trust
-
-    def profile(self, module: MultiCPAModule, schema: Schema, condition: Condition) -> Tensor:
-        """The predicted mean of the training controls."""
-        return self.population.mean(module, schema, condition) * self.correction(module, schema, condition)[0]
+        factors = factors.to(mean)
+        return Correction(factors, mean * factors, trust)
 
     def to_dict(self) -> dict[str, Any]:
         """Built-in types, arrays and tensors only."""

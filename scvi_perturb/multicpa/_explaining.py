@@ -43,7 +43,8 @@ class ExplainingMixin(CompositionMixin, ProfilesMixin, PosteriorMixin):
         """
         schema, calibration = self._schema, self._calibration()
         conditions = [(), *((part,) for part in schema.top_doses.items())]
-        logs = torch.stack([calibration.profile(self.module, schema, c) for c in conditions]).log1p()
+        corrections = [calibration.correction(self.module, schema, condition) for condition in conditions]
+        logs = torch.stack([correction.profile for correction in corrections]).log1p()
         unit = torch.nn.functional.normalize(logs[1:] - logs[0]).cpu().numpy()
         names = pd.Index(schema.perturbations, name="perturbation")
         return pd.DataFrame(unit @ unit.T, names, names)

@@ -12,6 +12,7 @@ from .._core._differential import DifferentialMixin
 from .._core._likelihoods import GeneLikelihood
 from .._core._locate import USUAL_MODALITIES, modality_names
 from .._core._messages import unknown
+from .._core._reading import require_kind
 from .._core._schema import Keys
 from .._core._splitting import CellSplitter
 from ._explaining import ExplainingMixin
@@ -182,8 +183,7 @@ class MultiCPA(
         for argument in modalities or {}:
             if argument not in setup["setup_args"]:
                 raise unknown("key of `modalities`", argument, USUAL_MODALITIES)
-        if not isinstance(mdata, MuData):
-            raise ValueError(f"Expected MuData, not {type(mdata).__name__}. Use setup_anndata with AnnData.")
+        require_kind(mdata, MuData)
         rna_modality, protein_modality = modality_names(mdata, modalities)
         keys = Keys.of(
             perturbation_key,

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .._core._cells import Cells, Tensors, condition_tensors, repeated
 from .._core._labels import Condition
-from .._core._responses import misfit, normalised
+from .._core._responses import expected_features, misfit
 from .._core._schema import Schema
 from ._module import MultiCPAModule
 
@@ -26,8 +26,7 @@ def covariate_groups(cells: Cells) -> np.ndarray:
 
 def _decode(module: MultiCPAModule, schema: Schema, z: Tensor, log_library: Tensor, tensors: Tensors) -> Any:
     generative = module.generative(z, log_library, tensors)
-    proteins = [generative["py"].mean] if "py" in generative else []
-    return generative["px"], torch.cat([normalised(generative["px"], schema), *proteins], dim=1)
+    return generative["px"], expected_features(generative["px"], generative.get("py"), schema)
 
 
 @dataclass

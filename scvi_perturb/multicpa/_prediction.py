@@ -76,7 +76,7 @@ class CompositionMixin(PredictionMixin):
     def _responder(self, condition: Condition, **options: Any) -> Responder:
         schema, n_genes = self._schema, len(self._schema.genes)
         calibration = self._calibration()
-        factors, trust = calibration.correction(self.module, schema, condition)
+        factors, _, trust = calibration.correction(self.module, schema, condition)
         given = condition_tensors([condition], schema)
 
         def judge(encoded: dict[str, Any]) -> Verdict:

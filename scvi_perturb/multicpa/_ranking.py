@@ -117,12 +117,13 @@ class RankingMixin(CompositionMixin, ProfilesMixin):
             raise ValueError(
                 "Give one aim: a `target`, a `signature`, or synergy=True, alone or with a signature."
             )
-        cells = self._query(adata, indices, n_cells)
+        query = self._query(adata, indices)
+        cells = query.at_most(n_cells)
         requests = read_requests(self._schema, self._untried_pairs() if candidates is None else candidates)
         conditions = [request.condition for request in requests]
         if target is not None:
             # From more of the query's cells, as the few that are perturbed have a mean of their own.
-            aim = self._reaching(target, self._query(adata, indices, _CELLS_FOR_START))
+            aim = self._reaching(target, query.at_most(_CELLS_FOR_START))
         else:
             aim = self._rna_length if signature is None else self._following(signature)
         changes, verdicts = self._changes(cells, conditions)
